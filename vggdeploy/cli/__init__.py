@@ -1,0 +1,1 @@
+"""One thin file a command. Only this package prints or exits."""

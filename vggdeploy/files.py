@@ -1,0 +1,34 @@
+"""Writes files so that a crash, a full disk or a failed check leaves the old one whole."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from vggdeploy.errors import UsageError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a hidden name beside `path`. What is written there becomes `path` only if the block succeeds."""
+    final = Path(path)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft = final.with_name(f".{uuid.uuid4().hex[:12]}.partial{final.suffix}")
+    try:
+        yield draft
+        draft.replace(final)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_output(output: StrPath, suffix: str, *inputs: StrPath) -> Path:
+    """Refuse, before any long work, an output that is misnamed, a folder, or one of the command's inputs."""
+    path = Path(output)
+    if path.is_dir() or path.suffix != suffix:
+        raise UsageError(f"The output must be a file whose name ends in {suffix}, not {path}.")
+    if path.exists() and any(Path(given).exists() and path.samefile(given) for given in inputs):
+        raise UsageError(f"{path} is also this command's input. Choose another output.")
+    return path

@@ -1,0 +1,73 @@
+"""What every artifact says about itself. docs/formats.md describes the stored form."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from vggdeploy.errors import ArtifactError
+from vggdeploy.layers import Layer
+
+FORMAT_VERSION = 1
+METADATA_KEY = "vggdeploy"
+INPUT, LOGITS, SCORE_MAP = "image", "logits", "score_map"
+
+Precision = Literal["fp32", "fp16", "int8"]
+Target = Literal["cpu", "tensorrt"]
+Rgb = tuple[float, float, float]
+
+TORCHVISION_MEAN: Rgb = (123.675, 116.28, 103.53)
+TORCHVISION_STD: Rgb = (58.395, 57.12, 57.375)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    architecture: str
+    layers: tuple[Layer, ...]
+    labels: tuple[str, ...]
+    synsets: tuple[str, ...] = ()  # empty, or a WordNet id for each label
+    mean: Rgb = TORCHVISION_MEAN  # the network reads (RGB in 0–255 − mean) / std
+    std: Rgb = TORCHVISION_STD
+    min_side: int = 224  # also the side of a training or test crop
+    train_scale: tuple[int, int] = (256, 256)  # the paper's S, least and greatest
+    precision: Precision = "fp32"
+    target: Target | None = None  # int8 only: the other precisions suit every host
+    compression: dict[str, Any] | None = None
+
+    @property
+    def test_scale(self) -> int:
+        """The paper's Q (section 4.1): S if it was fixed, else the middle of its range."""
+        return sum(self.train_scale) // 2
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT_VERSION, **asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str, source: object) -> "Manifest":
+        """Parse a stored manifest; `source` names its file in errors."""
+        try:
+            fields = _frozen(json.loads(text))
+            version = fields.pop("format")
+            if version != FORMAT_VERSION:
+                raise ArtifactError(
+                    f"{source} has format version {version}, and this vggdeploy reads version {FORMAT_VERSION}. "
+                    "Upgrade vggdeploy."
+                )
+            fields["layers"] = tuple(Layer(**_frozen(layer)) for layer in fields["layers"])
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ArtifactError(f"The manifest of {source} is damaged ({error!r}). Write the file again.") from error
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str] | None, source: object) -> "Manifest":
+        """Read the manifest from the key-value pairs of an ONNX or safetensors file."""
+        if not metadata or METADATA_KEY not in metadata:
+            raise ArtifactError(
+                f"{source} holds no vggdeploy manifest, so its labels and preprocessing are unknown. "
+                "Use a file written by vggdeploy."
+            )
+        return cls.from_json(metadata[METADATA_KEY], source)
+
+
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}

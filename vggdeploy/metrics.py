@@ -1,0 +1,30 @@
+"""Probabilities, ranks and the uncertainty of an accuracy."""
+
+import math
+
+import numpy as np
+
+Z_95 = 1.959964
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
+
+
+def top_classes(scores: np.ndarray, count: int) -> np.ndarray:
+    """The best classes first, along the last axis. A tie goes to the lower index, as with argmax."""
+    return np.argsort(-scores, axis=-1, kind="stable")[..., :count]
+
+
+def wilson_interval(hits: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a proportion; unlike the normal one it stays sound near 0 and 1."""
+    centre = (hits + Z_95**2 / 2) / (total + Z_95**2)
+    half = Z_95 * math.sqrt(hits * (total - hits) / total + Z_95**2 / 4) / (total + Z_95**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference, as a share of the largest expected value. Anything not finite gives infinity."""
+    error = float(np.abs(actual - expected).max()) / max(float(np.abs(expected).max()), 1e-30)
+    return error if math.isfinite(error) else math.inf

@@ -1,0 +1,1 @@
+"""The paper's networks in PyTorch, and their weights in and out."""

@@ -1,0 +1,101 @@
+"""A manifest's chain of layers as a PyTorch module. One form serves training, crops and whole images."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vggdeploy.errors import ArtifactError
+from vggdeploy.layers import LRN_ALPHA, LRN_BETA, LRN_K, LRN_SIZE, Layer, with_inputs
+from vggdeploy.manifest import Manifest
+
+DROPOUT = 0.5
+
+
+class Conv(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2:] != self.kernel_size or self.padding != (0, 0):
+            return super().forward(x)
+        # On a crop the fc layers have one position, and a matrix product is several times faster than a
+        # convolution. Flattening in the weight's own memory order spares a copy of it.
+        order = (0, 1, 2, 3) if self.weight.is_contiguous() else (0, 2, 3, 1)
+        rows, weight = x.permute(order).flatten(1), self.weight.permute(order).flatten(1)
+        return functional.linear(rows, weight, self.bias)[:, :, None, None]
+
+
+class Network(nn.Module):
+    """Maps RGB in 0–255, uint8 or float [N, H, W, 3], to logits, exactly as the exported graph does."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__()
+        self.manifest = manifest
+        modules = [(layer.name, _module(layer, inputs)) for layer, inputs in with_inputs(manifest.layers)]
+        self.layers = nn.Sequential(OrderedDict(modules))
+        self.register_buffer("mean", torch.tensor(manifest.mean, device="cpu"), persistent=False)
+        self.register_buffer("std", torch.tensor(manifest.std, device="cpu"), persistent=False)
+
+    @classmethod
+    def from_weights(cls, manifest: Manifest, weights: Mapping[str, Tensor], source: object = "The model") -> "Network":
+        """Adopt tensors named like `conv1_1.weight` without copying them. All must be there, and no others."""
+        with torch.device("meta"):
+            network = cls(manifest)
+        floats = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in weights.items()}
+        try:
+            network.layers.load_state_dict(floats, assign=True)
+        except RuntimeError as error:
+            raise ArtifactError(f"{source} does not hold the weights of a {manifest.architecture}. {error}") from error
+        for name, tensor in floats.items():
+            if not tensor.sum().isfinite():
+                raise ArtifactError(f"{source} has NaN or infinite values in {name}. Use an earlier checkpoint.")
+        return network.eval()
+
+    @classmethod
+    def random(cls, manifest: Manifest, seed: int = 0) -> "Network":
+        """Seeded weights at He's scale, so that activations have a realistic size at every depth."""
+        generator = torch.Generator().manual_seed(seed)
+        with torch.device("meta"):
+            network = cls(manifest)
+        network.layers.to_empty(device="cpu")
+        for module in network.layers:
+            if isinstance(module, nn.BatchNorm2d):
+                module.reset_parameters()
+            elif isinstance(module, Conv) and module.bias is not None:
+                nn.init.kaiming_uniform_(module.weight, nonlinearity="relu", generator=generator)
+                nn.init.uniform_(module.bias, -0.05, 0.05, generator=generator)
+        return network.eval()
+
+    def weights(self) -> dict[str, Tensor]:
+        """The inverse of `from_weights`."""
+        return dict(self.layers.state_dict())
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """The first layer's input: [N, 3, H, W], laid out channels-last."""
+        return ((images - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def score_map(self, images: Tensor) -> Tensor:
+        return self.layers(self.normalise(images)).float()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.score_map(images).mean((2, 3))
+
+
+def _module(layer: Layer, inputs: int) -> nn.Module:
+    match layer.kind:
+        case "conv":
+            return Conv(inputs, layer.channels, layer.kernel, padding=layer.padding)
+        case "batchnorm":
+            return nn.BatchNorm2d(layer.channels)
+        case "relu":
+            return nn.ReLU(inplace=True)
+        case "pool":
+            return nn.MaxPool2d(2)
+        case "lrn":
+            return nn.LocalResponseNorm(LRN_SIZE, LRN_ALPHA, LRN_BETA, LRN_K)
+        case "dropout":
+            return nn.Dropout(DROPOUT)
+    raise ArtifactError(f"Layer {layer.name} is of the unknown kind {layer.kind!r}. Upgrade vggdeploy.")

@@ -1,0 +1,1 @@
+"""Runs artifacts. Nothing here imports torch, timm or onnx unless the artifact is a checkpoint."""

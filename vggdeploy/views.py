@@ -1,0 +1,103 @@
+"""The paper's test protocols as geometry (section 3.2): an image's size becomes weighted views, a view pixels."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+from PIL import Image
+
+from vggdeploy.errors import ShapeError, UsageError, require_choice
+from vggdeploy.layers import macs
+from vggdeploy.manifest import Manifest
+
+METHODS = ("center", "dense", "multicrop", "both")
+GRID = 5
+MAX_SCALE = 4096
+MAX_VIEW_PIXELS = 2**24  # the first block of a full-width net then holds 4 GiB a tensor in fp32
+
+Size = tuple[int, int]  # width, height, as in Pillow
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+
+
+@dataclass(frozen=True)
+class View:
+    """Resize the image to `size`, cut out `box`, perhaps mirror it. An image's weights sum to one."""
+
+    size: Size
+    box: Box
+    mirror: bool = False
+    weight: float = 1.0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width of the pixels."""
+        return self.box[3] - self.box[1], self.box[2] - self.box[0]
+
+
+@dataclass(frozen=True)
+class Method:
+    """A test protocol, checked when it is made."""
+
+    name: str
+    scales: tuple[int, ...]
+    crop: int
+    flip: bool = True
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.name, METHODS)
+        if not self.scales or not all(isinstance(q, Integral) and self.crop <= q <= MAX_SCALE for q in self.scales):
+            raise UsageError(
+                f"Scales must be whole numbers from {self.crop} (the model's minimum side) to {MAX_SCALE}, "
+                f"not {list(self.scales)}."
+            )
+
+    @classmethod
+    def for_model(
+        cls, manifest: Manifest, name: str = "dense", scales: Iterable[int] | None = None, flip: bool = True
+    ) -> "Method":
+        return cls(name, (manifest.test_scale,) if scales is None else tuple(scales), manifest.min_side, flip)
+
+    def views(self, image_size: Size) -> list[View]:
+        if self.name == "both":  # the mean of the two methods' answers, not of all their views
+            halves = [replace(self, name=name).views(image_size) for name in ("dense", "multicrop")]
+            return [replace(view, weight=view.weight / 2) for half in halves for view in half]
+        mirrors = (False, True) if self.flip and self.name != "center" else (False,)
+        sizes = [scaled_size(image_size, scale) for scale in self.scales]
+        found = [(size, box, mirror) for size in sizes for box in self._boxes(size) for mirror in mirrors]
+        return [View(size, box, mirror, 1 / len(found)) for size, box, mirror in found]
+
+    def _boxes(self, size: Size) -> list[Box]:
+        width, height = size
+        if self.name == "dense":
+            return [(0, 0, width, height)]
+        steps = [0.5] if self.name == "center" else [step / (GRID - 1) for step in range(GRID)]
+        # round() takes halves to even, as torchvision's centre crop does.
+        corners = [(round((width - self.crop) * x), round((height - self.crop) * y)) for y in steps for x in steps]
+        return [(left, top, left + self.crop, top + self.crop) for left, top in corners]
+
+
+def scaled_size(size: Size, scale: int) -> Size:
+    """The size whose short side is `scale`. The long side is rounded down, as torchvision does."""
+    width, height = size
+    return (scale, int(scale * height / width)) if width <= height else (int(scale * width / height), scale)
+
+
+def render(image: Image.Image, views: Sequence[View]) -> list[np.ndarray]:
+    """Each view as uint8 [H, W, 3]. Views of one scale are read-only windows on one resized copy."""
+    resized = {}
+    for width, height in {view.size for view in views}:
+        if width * height > MAX_VIEW_PIXELS:
+            raise ShapeError(
+                f"At scale {min(width, height)} this image would be {width}×{height}, over the limit of "
+                f"{MAX_VIEW_PIXELS:,} pixels. Crop it, or use a smaller scale."
+            )
+        resized[width, height] = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    windows = [resized[view.size][view.box[1] : view.box[3], view.box[0] : view.box[2]] for view in views]
+    return [window[:, ::-1] if view.mirror else window for window, view in zip(windows, views, strict=True)]
+
+
+def gmac(manifest: Manifest, views: Iterable[View]) -> float:
+    """Billions of multiply-accumulates that the network spends on these views."""
+    shapes = [view.shape for view in views]
+    return sum(shapes.count(shape) * macs(manifest.layers, *shape) for shape in set(shapes)) / 1e9
