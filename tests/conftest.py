@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from vggdeploy.models.architectures import describe
+from vggdeploy.models.checkpoint import save_checkpoint
+from vggdeploy.models.network import Network
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+LABELS = ("ant", "bee", "cat", "dog", "eel", "fox", "gnu")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the folder of real images is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def network():
+    """A narrow VGG-11 with a 64-pixel crop and a test scale of 73. Tests must not change it."""
+    return Network.random(describe("vgg11", LABELS, width=0.125, crop=64))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(network, tmp_path_factory):
+    path = tmp_path_factory.mktemp("checkpoint") / "narrow.safetensors"
+    save_checkpoint(network, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A flat folder of 48 generated JPEG files of mixed sizes."""
+    from vggdeploy.synthetic import write_scenes
+
+    folder = tmp_path_factory.mktemp("photos")
+    write_scenes(folder, 48, short_side=96)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def exported(network, photos, tmp_path_factory):
+    """exported("fp32"), exported("fp16"), exported("int8", "cpu") or exported("int8", "tensorrt"): an ONNX file."""
+    from vggdeploy.export.exporter import export_onnx
+
+    folder = tmp_path_factory.mktemp("exported")
+
+    def export(precision="fp32", target="cpu"):
+        path = folder / f"narrow-{precision}-{target}.onnx"
+        if not path.exists():
+            calibration = photos if precision == "int8" else None
+            export_onnx(network, path, precision=precision, target=target, calibration=calibration)
+        return path
+
+    return export

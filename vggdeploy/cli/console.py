@@ -1,0 +1,72 @@
+"""The terminal: results go to standard output, progress and notes to standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from vggdeploy.errors import VggDeployError
+from vggdeploy.progress import Progress
+
+
+def printable(text: object) -> str:
+    """Labels and file names with their control characters spelled out, so that they can't drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def note(message: str) -> None:
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+def run_command(command: Callable[[], object]) -> None:
+    """Run an entry point, turning the errors that a user can mend into one message and a non-zero exit."""
+    try:
+        command()
+    except (VggDeployError, OSError) as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a line every ten seconds."""
+    if not sys.stderr.isatty():
+        yield _log_lines()
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = [bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.MofNCompleteColumn()]
+    display = bars.Progress(
+        *columns,
+        bars.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    task = display.add_task("", visible=False)
+
+    def report(stage: str, done: int, total: int) -> None:
+        if done == 0:
+            display.reset(task)
+        display.update(task, description=stage, completed=done, total=total, visible=True)
+
+    with display:
+        yield report
+
+
+def _log_lines() -> Progress:
+    from time import monotonic
+
+    last = monotonic()
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if monotonic() - last >= 10:
+            last = monotonic()
+            note(f"{stage}: {done}/{total}")
+
+    return report
