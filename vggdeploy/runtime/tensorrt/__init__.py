@@ -1,0 +1,1 @@
+"""Runs TensorRT engines. Importing this package loads neither TensorRT nor CUDA."""

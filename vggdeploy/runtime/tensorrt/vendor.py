@@ -1,0 +1,55 @@
+"""Finds TensorRT or TensorRT-RTX, which share one interface under two module names."""
+
+import importlib
+import re
+from importlib.util import find_spec
+from types import ModuleType
+
+from vggdeploy.errors import DeviceError
+from vggdeploy.runtime.tensorrt import driver
+
+MODULES = ("tensorrt", "tensorrt_rtx")
+OLDEST = (10, 3)
+INSTALL = (
+    "Install it with `pip install 'vggdeploy[tensorrt]'`, or `pip install 'vggdeploy[rtx]'` for a GeForce card. "
+    "On a Jetson, make the virtual environment with --system-site-packages to reach JetPack's own."
+)
+
+
+def installed() -> bool:
+    """Whether `load` has something to import. The library itself is not loaded."""
+    return any(find_spec(name) for name in MODULES)
+
+
+def load() -> ModuleType:
+    """TensorRT if it is installed, else TensorRT-RTX. A broken TensorRT is an error, not a reason to use the other."""
+    name = next((name for name in MODULES if find_spec(name)), None)
+    if name is None:
+        raise DeviceError(f"Engines need TensorRT, which is not installed. {INSTALL}")
+    try:
+        trt = importlib.import_module(name)
+    except (ImportError, OSError) as error:
+        raise DeviceError(f"{name} is installed but does not load ({error}). {INSTALL}") from error
+    if not is_rtx(trt) and _version(trt) < OLDEST:
+        raise DeviceError(f"Found {release(trt)}, but engines need {OLDEST[0]}.{OLDEST[1]} or later. {INSTALL}")
+    return trt
+
+
+def gpu_usable() -> bool:
+    try:
+        return driver.device_count() > 0
+    except DeviceError:
+        return False
+
+
+def is_rtx(trt: ModuleType) -> bool:
+    return trt.__name__ == "tensorrt_rtx"
+
+
+def release(trt: ModuleType) -> str:
+    """What a plan is tied to, such as "TensorRT 10.3.0". Wheels and JetPack spell the rest of a version differently."""
+    return f"{'TensorRT-RTX' if is_rtx(trt) else 'TensorRT'} {'.'.join(map(str, _version(trt)))}"
+
+
+def _version(trt: ModuleType) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", trt.__version__)[:3])
