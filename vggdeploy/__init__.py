@@ -1,3 +1,37 @@
 """Train VGG networks and ship them as fully-convolutional ONNX graphs and TensorRT engines."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vggdeploy.engine.builder import build_engine as build_engine
+    from vggdeploy.engine.profiles import BuildOptions as BuildOptions
+    from vggdeploy.errors import VggDeployError as VggDeployError
+    from vggdeploy.export.exporter import export_onnx as export_onnx
+    from vggdeploy.models.checkpoint import save_checkpoint as save_checkpoint
+    from vggdeploy.models.loading import load_model as load_model
+    from vggdeploy.runtime.artifacts import open_backend as open_backend
+    from vggdeploy.runtime.classifier import Classifier as Classifier
+    from vggdeploy.runtime.evaluation import evaluate as evaluate
+
 __version__ = "0.1.0"
+
+# Imported on first use, so that inference never pays for torch.
+_HOMES = {
+    "BuildOptions": "engine.profiles",
+    "Classifier": "runtime.classifier",
+    "VggDeployError": "errors",
+    "build_engine": "engine.builder",
+    "evaluate": "runtime.evaluation",
+    "export_onnx": "export.exporter",
+    "load_model": "models.loading",
+    "open_backend": "runtime.artifacts",
+    "save_checkpoint": "models.checkpoint",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vggdeploy' has no attribute {name!r}")
+    return getattr(import_module(f"vggdeploy.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from vggdeploy.cli.main import main
+
+main()

@@ -1,0 +1,90 @@
+"""What is installed, what works, and how to mend the rest."""
+
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Literal
+
+from vggdeploy import __version__
+from vggdeploy.runtime.devices import gpu_count
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    state: Literal["ok", "absent", "broken"]  # absent: optional, and not there
+    detail: str
+    remedy: str = ""
+
+
+def _run_onnx(device: str) -> str:
+    return f"""
+import numpy
+from vggdeploy.runtime.onnxruntime import open_session
+from onnxruntime.datasets import get_example
+session = open_session(get_example("sigmoid.onnx"), "{device}")
+assert abs(session.run(None, {{"x": numpy.zeros((3, 4, 5), "float32")}})[0].mean() - 0.5) < 1e-3, "wrong result"
+"""
+
+
+def _run_torch(device: str) -> str:
+    return f"""
+import torch
+ones = torch.ones(1, 1, 3, 3, device="{device}")
+assert torch.conv2d(ones, ones).item() == 9, "wrong result"
+"""
+
+
+_LOAD_TENSORRT = "from vggdeploy.runtime.tensorrt import vendor; m = vendor.load(); print(m.__name__, m.__version__)"
+_OPEN_CUDA = "from vggdeploy.runtime.tensorrt import vendor; assert vendor.gpu_usable(), 'no adapter reaches the GPU'"
+
+
+def diagnose() -> Iterator[Finding]:
+    yield Finding("vggdeploy", "ok", f"{__version__} on Python {platform.python_version()}, {platform.machine()}")
+    if _installed("onnxruntime") and _installed("onnxruntime-gpu"):
+        remedy = "pip uninstall onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+        yield Finding("ONNX Runtime wheels", "broken", "onnxruntime and onnxruntime-gpu overwrite each other", remedy)
+    runtimes = ("onnxruntime-gpu", "onnxruntime")
+    yield _probe("ONNX Runtime, CPU", runtimes, _run_onnx("cpu"), "pip install --force-reinstall onnxruntime")
+    yield _probe("PyTorch, CPU (export, training)", ("torch",), _run_torch("cpu"), "pip install torch")
+    yield _probe("onnx (export, build)", ("onnx",), "import onnx", "pip install onnx")
+    yield _probe("timm (published weights)", ("timm",), "import timm", "pip install timm")
+
+    from vggdeploy.runtime.tensorrt import vendor
+
+    remedy = "pip install tensorrt cuda-bindings (on a Jetson, use JetPack's own TensorRT)"
+    if vendor.installed():
+        yield _probe("TensorRT", (), _LOAD_TENSORRT, remedy)
+    else:
+        yield Finding("TensorRT", "absent", "not installed", remedy)
+    if not (count := gpu_count()):
+        remedy = "to use one, install NVIDIA's driver; `nvidia-smi` must list the card"
+        yield Finding("NVIDIA GPU", "absent", "none with a working driver; ONNX files run on the CPU", remedy)
+        return
+    yield Finding("NVIDIA GPU", "ok", f"{count} found")
+    remedy = "install the build of torch that suits the driver's CUDA version"
+    yield _probe("PyTorch, CUDA", ("torch",), _run_torch("cuda"), remedy)
+    remedy = "pip install 'onnxruntime-gpu[cuda,cudnn]', in place of onnxruntime"
+    yield _probe("ONNX Runtime, CUDA", ("onnxruntime-gpu",), _run_onnx("cuda:0"), remedy)
+    yield _probe("Device memory for engines", ("pycuda", "cuda-bindings"), _OPEN_CUDA, "pip install cuda-bindings")
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _probe(subject: str, packages: tuple[str, ...], code: str, remedy: str) -> Finding:
+    """Run `code` in a process of its own, since a broken native library can take the interpreter with it."""
+    found = [f"{package} {version}" for package in packages if (version := _installed(package))]
+    if packages and not found:
+        return Finding(subject, "absent", "not installed", remedy)
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, errors="replace", check=False)
+    if run.returncode:
+        return Finding(subject, "broken", run.stderr.strip().rpartition("\n")[2] or f"exit {run.returncode}", remedy)
+    return Finding(subject, "ok", ", ".join(found) or run.stdout.strip())

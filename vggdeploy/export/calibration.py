@@ -1,0 +1,60 @@
+"""Measures, on real images, what int8 must represent."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from vggdeploy.models.network import Network
+from vggdeploy.progress import Progress, silent, track
+
+VALUES_AN_IMAGE = 8192  # sampled from each tensor
+
+
+@dataclass(frozen=True)
+class Activation:
+    """What was seen at a layer's input."""
+
+    values: np.ndarray  # a uniform sample
+    channel_means: np.ndarray
+
+    def clipped_range(self, steps: int, symmetric: bool) -> tuple[float, float]:
+        """The range, holding zero, whose `steps` equal steps give the least error: rounding against clipping."""
+        values = self.values[self.values != 0]
+        if values.size == 0:
+            return 0.0, 1.0
+        low, high = min(float(values.min()), 0.0), max(float(values.max()), 0.0)
+        if symmetric:
+            low, high = min(low, -high), max(high, -low)
+        ends = values[(values < 0.2 * low) | (values > 0.2 * high)]
+
+        def error(share: float) -> float:
+            clipping = np.square(ends - np.clip(ends, share * low, share * high)).sum()
+            return CLIPPING_COST * float(clipping) + values.size * (share * (high - low) / steps) ** 2 / 12
+
+        share = min(np.linspace(0.2, 1, 41), key=error)
+        return float(share * low), float(share * high)
+
+
+CLIPPING_COST = 1.0
+
+
+@torch.inference_mode()
+def calibrate(network: Network, crops: Sequence[np.ndarray], progress: Progress = silent) -> dict[str, Activation]:
+    """The input of each convolution and LRN of a folded network."""
+    generator = torch.Generator().manual_seed(0)
+    values, means = defaultdict(list), defaultdict(list)
+    for crop in track(crops, "Calibrating", progress):
+        x = network.normalise(torch.from_numpy(crop[None].copy()))
+        for layer, module in zip(network.manifest.layers, network.layers, strict=True):
+            if layer.kind in ("conv", "lrn"):
+                rows = x.permute(0, 2, 3, 1).flatten(0, 2)
+                flat = rows.flatten()
+                if len(flat) > VALUES_AN_IMAGE:
+                    flat = flat[torch.randint(len(flat), (VALUES_AN_IMAGE,), generator=generator)]
+                values[layer.name].append(flat.numpy().copy())
+                means[layer.name].append(rows.mean(0).numpy())
+            x = module(x)
+    return {name: Activation(np.concatenate(values[name]), np.mean(means[name], axis=0)) for name in values}

@@ -1,0 +1,79 @@
+"""From a model to a checked ONNX file."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+from vggdeploy.errors import UsageError, require_choice
+from vggdeploy.export.calibration import calibrate
+from vggdeploy.export.check import Check, check_file
+from vggdeploy.export.halving import choose_gains
+from vggdeploy.export.lowering import Lowering
+from vggdeploy.export.quantisation import CpuInt8, TensorRTInt8
+from vggdeploy.files import StrPath, check_output, replacing
+from vggdeploy.manifest import Manifest, Precision, Target
+from vggdeploy.models.folding import fold
+from vggdeploy.models.loading import load_model
+from vggdeploy.models.network import Network
+from vggdeploy.progress import Progress, silent
+from vggdeploy.runtime.artifacts import default_target
+from vggdeploy.sampling import centre_crops, split_folder
+
+LEAST_IMAGES, CALIBRATION_IMAGES, HELD_OUT_IMAGES = 8, 128, 64
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    manifest: Manifest
+    check: Check
+    calibration_images: int
+
+
+def export_onnx(
+    model: Network | StrPath,
+    path: StrPath,
+    *,
+    precision: Precision = "fp32",
+    target: Target | None = None,
+    calibration: StrPath | None = None,
+    progress: Progress = silent,
+) -> Export:
+    """Write `model` (a network, an architecture, a Hugging Face id or a checkpoint) as one ONNX file.
+
+    int8 needs `calibration`, a folder of typical images, and is made for one `target`. The file appears only once it
+    has passed its check against PyTorch.
+    """
+    require_choice("precision", precision, get_args(Precision))
+    if target is not None:
+        require_choice("target", target, get_args(Target))
+    if precision == "int8" and calibration is None:
+        raise UsageError("int8 needs images to calibrate on. Add --calib DIR, a folder of typical inputs.")
+    if precision != "int8" and calibration is not None:
+        raise UsageError(f"Calibration images are for int8, not {precision}. Add --int8, or drop --calib.")
+    path = check_output(path, ".onnx")
+    split = (
+        ([], [])
+        if calibration is None
+        else split_folder(calibration, LEAST_IMAGES, CALIBRATION_IMAGES, HELD_OUT_IMAGES)
+    )
+
+    network = fold(model if isinstance(model, Network) else load_model(model))
+    target = (target or default_target()) if precision == "int8" else None
+    manifest = replace(network.manifest, precision=precision, target=target)
+    crops, held_out = (centre_crops(paths, manifest) for paths in split)
+    lowering: Lowering
+    if precision != "int8":
+        lowering = Lowering(network, manifest, choose_gains(network) if precision == "fp16" else None)
+    elif target == "cpu":
+        lowering = CpuInt8(network, manifest, calibrate(network, crops, progress))
+    else:
+        lowering = TensorRTInt8(
+            network, manifest, calibrate(network, crops, progress), choose_gains(network, crops[:4])
+        )
+
+    with replacing(path) as draft:
+        draft.write_bytes(lowering.model().SerializeToString())
+        del lowering  # its copy of the weights need not outlive the write
+        check = check_file(draft, network, held_out, progress)
+    return Export(path, manifest, check, len(crops))

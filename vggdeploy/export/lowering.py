@@ -1,0 +1,79 @@
+"""Writes a folded chain as ONNX in fp32 or fp16. The int8 forms extend it, in quantisation.py."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from vggdeploy.export.graph import Graph
+from vggdeploy.export.halving import to_half
+from vggdeploy.layers import LRN_ALPHA, LRN_BETA, LRN_K, LRN_SIZE, Layer
+from vggdeploy.manifest import INPUT, LOGITS, SCORE_MAP, Manifest
+from vggdeploy.models.network import Network
+
+
+class Lowering:
+    """Computes in fp16 when given the `gains` of halving.py, and otherwise in fp32."""
+
+    def __init__(self, network: Network, manifest: Manifest, gains: Mapping[str, float] | None = None) -> None:
+        self.manifest, self.graph = manifest, Graph(manifest)
+        self.weights = {name: tensor.numpy() for name, tensor in network.weights().items()}
+        self.half, self.gains = gains is not None, gains or {}
+        self.gain = 1.0  # the current tensor is held divided by this
+
+    def model(self) -> onnx.ModelProto:
+        x = self.normalise()
+        for layer in self.manifest.layers:
+            x = self.layer(layer, x)
+        graph = self.graph
+        x = self.widen("scores", x)
+        if self.gain != 1:
+            graph.node("Mul", "scores/restore", x, graph.constant("scores/gain", self.gain, np.float32))
+        graph.node(
+            "ReduceMean", LOGITS, graph.rename_last(SCORE_MAP), graph.constant("space", [2, 3], np.int64), keepdims=0
+        )
+        return graph.model
+
+    def normalise(self) -> str:
+        """The mean can't be folded into the first bias, because padding comes after the subtraction."""
+        graph, manifest = self.graph, self.manifest
+        # TensorRT lets only a Cast read uint8.
+        x = graph.node("Transpose", "input/planes", graph.cast("input/float", INPUT, np.float32), perm=[0, 3, 1, 2])
+        mean, std = (np.float32(values).reshape(3, 1, 1) for values in (manifest.mean, manifest.std))
+        x = graph.node("Sub", "input/centred", x, graph.constant("input/mean", mean))
+        return self.narrow("input", graph.node("Mul", "input/normalised", x, graph.constant("input/scale", 1 / std)))
+
+    def layer(self, layer: Layer, x: str) -> str:
+        if layer.kind == "conv":
+            return self.conv(layer, x)
+        if layer.kind == "relu":
+            return self.graph.node("Relu", layer.name, x)
+        if layer.kind == "pool":
+            return self.graph.node("MaxPool", layer.name, x, kernel_shape=[2, 2], strides=[2, 2])
+        # LRN sums squares, which overflow fp16 from 256 on.
+        constants = {"size": LRN_SIZE, "alpha": LRN_ALPHA * self.gain**2, "beta": LRN_BETA, "bias": LRN_K}
+        return self.narrow(layer.name, self.graph.node("LRN", layer.name, self.widen(layer.name, x), **constants))
+
+    def conv(self, layer: Layer, x: str) -> str:
+        weight, bias = self.take_parameters(layer)
+        return self.conv_node(layer, x, self.floats(layer, "weight", weight), self.floats(layer, "bias", bias))
+
+    def conv_node(self, layer: Layer, *inputs: str) -> str:
+        return self.graph.node("Conv", layer.name, *inputs, kernel_shape=layer.kernel, pads=layer.padding * 2)
+
+    def take_parameters(self, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+        """The weight and bias that turn the current gain into this layer's."""
+        weight, bias = self.weights[f"{layer.name}.weight"], self.weights[f"{layer.name}.bias"]
+        before, self.gain = self.gain, self.gains.get(layer.name, 1.0)
+        return weight if before == self.gain else weight * np.float32(before / self.gain), bias / np.float32(self.gain)
+
+    def floats(self, layer: Layer, role: str, values: Any) -> str:
+        values = np.asarray(values, np.float32)
+        return self.graph.constant(f"{layer.name}/{role}", to_half(values, layer.name) if self.half else values)
+
+    def narrow(self, name: str, x: str) -> str:
+        return self.graph.cast(f"{name}/half", x, np.float16) if self.half else x
+
+    def widen(self, name: str, x: str) -> str:
+        return self.graph.cast(f"{name}/float", x, np.float32) if self.half else x

@@ -1,0 +1,19 @@
+"""Chooses and checks the device for PyTorch's work."""
+
+import torch
+
+from vggdeploy.errors import DeviceError
+from vggdeploy.runtime.devices import parse_device, require_gpu
+
+
+def torch_device(device: str | None) -> torch.device:
+    """The device asked for, or an error. With none asked for, a GPU if torch can use one."""
+    name = parse_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if name != "cpu":
+        require_gpu(name)
+        if not torch.cuda.is_available():
+            raise DeviceError(
+                f"{name} was asked for, but torch {torch.__version__} can't use this GPU. "
+                "Install a build of torch that suits the driver, or use --device cpu."
+            )
+    return torch.device(name)

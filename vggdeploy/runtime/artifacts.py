@@ -1,0 +1,40 @@
+"""Opens what the commands call ARTIFACT with the back end that suits it."""
+
+from pathlib import Path
+
+from vggdeploy.errors import ArtifactError
+from vggdeploy.files import StrPath
+from vggdeploy.manifest import Target
+from vggdeploy.runtime.backend import Backend
+from vggdeploy.runtime.devices import parse_device
+
+
+def open_backend(artifact: StrPath, device: str | None = None) -> Backend:
+    """With no `device`, an engine runs on the first GPU and anything else on the CPU."""
+    path = Path(artifact)
+    device = None if device is None else parse_device(device)
+    if not path.is_file():
+        raise ArtifactError(
+            f"No such file: {path}. Give an ONNX file from `vggdeploy export`, an engine or a checkpoint."
+        )
+    if path.suffix.lower() == ".onnx":
+        from vggdeploy.runtime.onnxruntime import OnnxBackend
+
+        return OnnxBackend(path, device or "cpu")
+    if path.suffix.lower() == ".safetensors":
+        from vggdeploy.models.checkpoint import load_checkpoint
+        from vggdeploy.runtime.pytorch import TorchBackend
+
+        return TorchBackend(load_checkpoint(path), device or "cpu")
+    if path.suffix.lower() in (".engine", ".plan", ".trt"):
+        from vggdeploy.runtime.tensorrt.backend import TensorRTBackend
+
+        return TensorRTBackend(path, device or "cuda:0")
+    raise ArtifactError(f"Can't run {path}: a model's name ends in .onnx, .engine or .safetensors.")
+
+
+def default_target() -> Target:
+    """TensorRT only where this machine could run the engine."""
+    from vggdeploy.runtime.tensorrt import vendor
+
+    return "tensorrt" if vendor.installed() and vendor.gpu_usable() else "cpu"

@@ -1,0 +1,30 @@
+"""Splits a folder of unlabelled images into those to fit on and those to judge the result by."""
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vggdeploy.datasets import list_images
+from vggdeploy.errors import DataError
+from vggdeploy.files import StrPath
+from vggdeploy.images import load_image
+from vggdeploy.manifest import Manifest
+from vggdeploy.views import Method, render
+
+
+def split_folder(folder: StrPath, least: int, fit: int, held_out: int, seed: int = 0) -> tuple[list[Path], list[Path]]:
+    """Two disjoint random samples, of at most `fit` and `held_out` images. A small folder keeps their ratio."""
+    paths = list_images(folder)
+    if len(paths) < least:
+        raise DataError(f"{folder} holds {len(paths)} images, and at least {least} are needed. Add typical inputs.")
+    chosen = random.Random(seed).sample(paths, min(len(paths), fit + held_out))
+    count = max(1, len(chosen) * held_out // (fit + held_out))
+    return chosen[count:], chosen[:count]
+
+
+def centre_crops(paths: Sequence[Path], manifest: Manifest) -> list[np.ndarray]:
+    """The pixels that inference would give the network."""
+    method = Method.for_model(manifest, "center")
+    return [render(image, method.views(image.size))[0].copy() for image in map(load_image, paths)]
