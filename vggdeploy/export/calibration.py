@@ -11,6 +11,8 @@ from vggdeploy.models.network import Network
 from vggdeploy.progress import Progress, silent, track
 
 VALUES_AN_IMAGE = 8192  # sampled from each tensor
+# The largest activations carry the answer, so clipping them hurts more than their squared error says.
+CLIPPING_COST = 32.0
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,6 @@ class Activation:
 
         share = min(np.linspace(0.2, 1, 41), key=error)
         return float(share * low), float(share * high)
-
-
-CLIPPING_COST = 1.0
 
 
 @torch.inference_mode()

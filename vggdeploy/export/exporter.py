@@ -7,9 +7,10 @@ from typing import get_args
 from vggdeploy.errors import UsageError, require_choice
 from vggdeploy.export.calibration import calibrate
 from vggdeploy.export.check import Check, check_file
+from vggdeploy.export.cpu_int8 import CpuInt8
 from vggdeploy.export.halving import choose_gains
 from vggdeploy.export.lowering import Lowering
-from vggdeploy.export.quantisation import CpuInt8, TensorRTInt8
+from vggdeploy.export.quantisation import TensorRTInt8
 from vggdeploy.files import StrPath, check_output, replacing
 from vggdeploy.manifest import Manifest, Precision, Target
 from vggdeploy.models.folding import fold

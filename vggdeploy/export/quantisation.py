@@ -1,4 +1,4 @@
-"""The two int8 forms of a chain, as Q/DQ pairs around standard operators. docs/export.md gives each host's rules."""
+"""int8 as Q/DQ pairs around standard operators: what both targets share, and TensorRT's form."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from vggdeploy.manifest import Manifest
 from vggdeploy.models.network import Network
 
 
-class _Int8Lowering(Lowering):
+class Int8Lowering(Lowering):
     weight_limit: int
 
     def __init__(
@@ -46,12 +46,18 @@ class _Int8Lowering(Lowering):
         zero = self.graph.constant(f"{name}_zero", np.zeros(len(scale), whole.dtype))
         return self.graph.node("DequantizeLinear", name, *stored, zero, axis=axis)
 
-    def requantise(self, x: str, scale: str, zero: str) -> str:
-        whole = self.graph.node("QuantizeLinear", f"{x}/q", x, scale, zero)
-        return self.graph.node("DequantizeLinear", f"{x}/dq", whole, scale, zero)
+    def grid(self, reader: Layer, step: float, zero: np.generic) -> tuple[str, str]:
+        """The scale and zero point of a layer's input."""
+        return self.floats(reader, "input_scale", step), self.graph.constant(f"{reader.name}/input_zero", zero)
+
+    def quantise(self, x: str, grid: tuple[str, str]) -> str:
+        return self.graph.node("QuantizeLinear", f"{x}/q", x, *grid)
+
+    def dequantise(self, x: str, grid: tuple[str, str]) -> str:
+        return self.graph.node("DequantizeLinear", f"{x}/dq", x, *grid)
 
 
-class TensorRTInt8(_Int8Lowering):
+class TensorRTInt8(Int8Lowering):
     """Signed and symmetric, on the inputs of each convolution, with fp16 biases and fp16 in between."""
 
     weight_limit = 127
@@ -59,51 +65,8 @@ class TensorRTInt8(_Int8Lowering):
     def conv(self, layer: Layer, x: str) -> str:
         _, peak = self.activations[layer.name].clipped_range(254, symmetric=True)
         least = float(np.finfo(np.float16).smallest_subnormal)
-        scale = self.floats(layer, "input_scale", max(peak / self.gain / 127, least))
-        x = self.requantise(x, scale, self.graph.constant(f"{layer.name}/input_zero", 0, np.int8))
+        grid = self.grid(layer, max(peak / self.gain / 127, least), np.int8(0))
+        x = self.dequantise(self.quantise(x, grid), grid)
         whole, scales, bias = self.round_parameters(layer, least)
-        return self.conv_node(
-            layer, x, self.dequantised(layer, "weight", whole, scales), self.floats(layer, "bias", bias)
-        )
-
-
-class CpuInt8(_Int8Lowering):
-    """Unsigned activations, kept in 8 bits from the first convolution to the last."""
-
-    # Without VNNI, x86 adds two 8-bit products in 16 bits and saturates silently. 2 × 255 × 64 still fits.
-    weight_limit = 64
-
-    def normalise(self) -> str:
-        self.grids: dict[str, tuple[float, str, str]] = {}
-        return self.on_grid(self.manifest.layers[0], super().normalise())
-
-    def layer(self, layer: Layer, x: str) -> str:
-        x = super().layer(layer, x)
-        rest = self.manifest.layers[self.manifest.layers.index(layer) + 1 :]
-        if not rest or rest[0].kind == "relu":
-            return x
-        return self.on_grid(next(later for later in rest if later.kind != "pool"), x)
-
-    def on_grid(self, reader: Layer, x: str) -> str:
-        """Quantise for the next layer that computes. A pool on the way uses the same grid, so it runs in 8 bits."""
-        if reader.name not in self.grids:
-            low, high = self.activations[reader.name].clipped_range(255, symmetric=False)
-            step = (high - low) / 255
-            zero = self.graph.constant(f"{reader.name}/input_zero", round(-low / step), np.uint8)
-            self.grids[reader.name] = step, self.floats(reader, "input_scale", step), zero
-        return self.requantise(x, *self.grids[reader.name][1:])
-
-    def conv(self, layer: Layer, x: str) -> str:
-        if layer is self.manifest.layers[-1]:  # 8-bit scores would tie and swap the closest classes
-            return super().conv(layer, x)
-        step = np.float32(self.grids[layer.name][0])
-        # The floor keeps the int32 bias of a channel with vanishing weights in range.
-        floor = np.maximum(np.abs(self.weights[f"{layer.name}.bias"]) / step / 2**29, 1e-20)
-        whole, scales, bias = self.round_parameters(layer, floor)
         weight = self.dequantised(layer, "weight", whole, scales)
-        return self.conv_node(
-            layer,
-            x,
-            weight,
-            self.dequantised(layer, "bias", np.rint(bias / (scales * step)).astype(np.int32), scales * step),
-        )
+        return self.conv_node(layer, x, weight, self.floats(layer, "bias", bias))

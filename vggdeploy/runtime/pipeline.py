@@ -52,6 +52,18 @@ def score_images(members: Sequence[Member], images: Iterable[ImageLike]) -> Iter
     yield from _score_window(members, window)
 
 
+def in_batches(backend: Backend, arrays: Sequence[np.ndarray]) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Batches with the indices of their arrays. Only equal shapes share one, as padding would change the mean."""
+    by_shape = defaultdict(list)
+    for index, array in enumerate(arrays):
+        by_shape[array.shape[:2]].append(index)
+    for shape, indices in by_shape.items():
+        size = backend.max_batch(*shape)
+        for start in range(0, len(indices), size):
+            chosen = indices[start : start + size]
+            yield chosen, np.stack([arrays[index] for index in chosen])
+
+
 def _prepare(members: Sequence[Member], source: ImageLike) -> Prepared | VggDeployError:
     try:
         image = load_image(source)
@@ -87,17 +99,12 @@ def _score_window(
     usable = {place: item for place, item in enumerate(window) if isinstance(item, list)}
     totals = np.zeros((len(window), len(members[0].backend.manifest.labels)), np.float32)
     for number, member in enumerate(members):
-        by_shape = defaultdict(list)  # padding would change the spatial mean, so only equal shapes share a batch
-        for place, prepared in usable.items():
-            for view, pixels in prepared[number]:
-                by_shape[view.shape].append((place, view.weight / len(members), pixels))
-        for shape, entries in by_shape.items():
-            size = member.backend.max_batch(*shape)
-            for start in range(0, len(entries), size):
-                places, weights, arrays = zip(*entries[start : start + size], strict=True)
-                logits = member.backend.run(np.stack(arrays), [LOGITS])[LOGITS]
-                for place, weight, probabilities in zip(places, weights, softmax(logits), strict=True):
-                    totals[place] += weight * probabilities
+        entries = [(place, *entry) for place, prepared in usable.items() for entry in prepared[number]]
+        for indices, batch in in_batches(member.backend, [pixels for _, _, pixels in entries]):
+            logits = member.backend.run(batch, [LOGITS])[LOGITS]
+            for index, probabilities in zip(indices, softmax(logits), strict=True):
+                place, view, _ = entries[index]
+                totals[place] += view.weight / len(members) * probabilities
     for place, item in enumerate(window):
         if isinstance(item, list):
             costs = (gmac(m.backend.manifest, (view for view, _ in own)) for m, own in zip(members, item, strict=True))
