@@ -123,7 +123,8 @@ def _build(
     parser = trt.OnnxParser(network, logger)  # owns the weights, so it must live until the build ends
     if not parser.parse(graph):
         logger.errors.clear()
-        logger.errors.extend(parser.get_error(index).desc() for index in range(parser.num_errors))
+        for problem in map(parser.get_error, range(parser.num_errors)):
+            logger.errors.append(f"{problem.node_operator()} {problem.node_name()}: {problem.desc()}".lstrip(" :"))
         raise ExportError(refusal(f"read {source}", "Write the file again with `vggdeploy export`."))
 
     config = _configure(trt, builder, options, gpu)

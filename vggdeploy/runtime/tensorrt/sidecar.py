@@ -69,7 +69,8 @@ class Sidecar:
 
     def rebuild(self, engine: Path, **changes: object) -> str:
         """The sentence that ends an error: the command that built this engine, with `changes` to its options."""
-        words = ["vggdeploy", "build", str((engine.parent / self.source).resolve()), "-o", str(engine)]
+        source = (engine.parent.resolve() / self.source).resolve()
+        words = ["vggdeploy", "build", str(source), "-o", str(engine.with_suffix(".engine"))]
         for name, value in {**self.options, **changes}.items():
             flag = name.replace("_", "-")
             if value is not None:

@@ -51,7 +51,7 @@ class Adapter:
 
     def allocate_pinned(self, size: int) -> np.ndarray:
         address = int(_call("cuMemHostAlloc", size, 0))
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def free_pinned(self, host: np.ndarray) -> None:
         _call("cuMemFreeHost", host.ctypes.data)

@@ -1,0 +1,158 @@
+"""TensorRT's runtime classes, computing through ONNX Runtime. tests/runtime/tensorrt/test_double.py holds their names
+and arguments to the real bindings.
+
+What TensorRT refuses gets False or None, as it does there. What TensorRT leaves undefined is an assertion.
+"""
+
+import enum
+import json
+import math
+import weakref
+from types import ModuleType
+
+import numpy as np
+import onnxruntime
+
+from vggdeploy.layers import map_size
+from vggdeploy.manifest import INPUT, LOGITS, SCORE_MAP, Manifest
+
+ExecutionContextAllocationStrategy = enum.Enum("ExecutionContextAllocationStrategy", "STATIC USER_MANAGED")
+CudaGraphStrategy = enum.Enum("CudaGraphStrategy", "DISABLED WHOLE_GRAPH_CAPTURE")
+
+
+def make_plan(graph, profiles):
+    return json.dumps([[profile.least, profile.most] for profile in profiles]).encode() + b"\n" + graph
+
+
+def make_module(name, version, current_device):
+    """A stand-in for the module `name`. `current_device()` gives the device that a new engine is loaded on."""
+    module = ModuleType(name)
+    module.__version__ = version
+    module.Logger, module.ExecutionContextAllocationStrategy = Logger, ExecutionContextAllocationStrategy
+    if name == "tensorrt_rtx":
+        module.CudaGraphStrategy = CudaGraphStrategy
+    module.engines, module.contexts = weakref.WeakSet(), weakref.WeakSet()
+    module.failing = set()  # the methods that are to report a failure
+    module.Runtime = lambda logger: Runtime(module, current_device())
+    return module
+
+
+class Logger:
+    ERROR = 1
+
+    def __init__(self, min_severity):
+        pass
+
+
+class Runtime:
+    def __init__(self, module, device):
+        self._module, self._device = module, device
+
+    def deserialize_cuda_engine(self, serialized_engine):
+        self._device.require_context()
+        if "deserialize_cuda_engine" in self._module.failing:
+            return None
+        return ICudaEngine(self._module, self._device, serialized_engine)
+
+
+class IRuntimeConfig:
+    __slots__ = ("_strategy", "cuda_graph_strategy")
+
+    def __init__(self):
+        self._strategy = ExecutionContextAllocationStrategy.STATIC
+        self.cuda_graph_strategy = CudaGraphStrategy.DISABLED
+
+    def set_execution_context_allocation_strategy(self, strategy):
+        self._strategy = strategy
+
+
+class ICudaEngine:
+    def __init__(self, module, device, plan):
+        header, graph = plan.split(b"\n", 1)
+        self._module, self._device, self._profiles = module, device, json.loads(header)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._manifest = Manifest.from_metadata(self._session.get_modelmeta().custom_metadata_map, "the plan")
+        module.engines.add(self)
+
+    def create_runtime_config(self):
+        assert self._module.__name__ == "tensorrt_rtx", "TensorRT 10.3 has no runtime configuration"
+        return IRuntimeConfig()
+
+    def create_execution_context(self, strategy):
+        self._device.require_context()
+        if "create_execution_context" in self._module.failing:
+            return None
+        config = strategy if isinstance(strategy, IRuntimeConfig) else None
+        assert (config._strategy if config else strategy) is ExecutionContextAllocationStrategy.USER_MANAGED
+        return IExecutionContext(self, config)
+
+
+class IExecutionContext:
+    def __init__(self, engine, config):
+        self._engine, self._device, self._config = engine, engine._device, config
+        self._profile, self._shape, self._addresses, self._memory = 0, None, {}, None
+        self._settled = None  # the profile and shape of the last run
+        engine._module.contexts.add(self)
+
+    def get_runtime_config(self):
+        return self._config
+
+    def set_optimization_profile_async(self, profile_index, stream_handle):
+        if self._fails("set_optimization_profile_async") or not 0 <= profile_index < len(self._engine._profiles):
+            return False
+        self._device.submit(stream_handle, lambda: None)
+        self._profile, self._shape = profile_index, None
+        return True
+
+    def set_input_shape(self, name, shape):
+        least, most = ((*bound, 3) for bound in self._engine._profiles[self._profile])
+        inside = all(low <= size <= high for low, size, high in zip(least, shape, most, strict=True))
+        if self._fails("set_input_shape") or name != INPUT or not inside:
+            return False
+        self._shape = tuple(shape)
+        return True
+
+    def get_tensor_shape(self, name):
+        manifest, (batch, height, width, _) = self._engine._manifest, self._shape
+        logits = (batch, len(manifest.labels))
+        maps = (*logits, *map_size(manifest.layers, height, width))
+        return list({INPUT: self._shape, LOGITS: logits, SCORE_MAP: maps}[name])  # like Dims, not a tuple
+
+    def set_tensor_address(self, name, memory):
+        if self._fails("set_tensor_address") or name not in (INPUT, LOGITS, SCORE_MAP) or memory % 256:
+            return False
+        self._addresses[name] = memory
+        return True
+
+    def update_device_memory_size_for_shapes(self):
+        return 2 * math.prod(self._shape)
+
+    def set_device_memory(self, memory, size):
+        assert memory % 256 == 0
+        self._memory = memory, size
+
+    def execute_async_v3(self, stream_handle):
+        if self._fails("execute_async_v3") or None in (self._shape, self._memory) or len(self._addresses) < 3:
+            return False
+        assert self._memory[1] >= self.update_device_memory_size_for_shapes(), "too little working memory"
+        state, device, session = (self._profile, self._shape), self._device, self._engine._session
+        assert not device.capturing or self._settled == state, "the first run at a shape can't be captured"
+        self._settled = state
+        addresses, memory, context = dict(self._addresses), self._memory, weakref.ref(self)
+
+        def kernels():
+            assert context() is not None, "the context of this work is destroyed"
+            assert (context()._profile, context()._shape) == state, "the context was changed under this work"
+            device.require_memory(*memory)
+            images = device.read(addresses[INPUT], math.prod(state[1])).reshape(state[1])
+            for name, array in zip((LOGITS, SCORE_MAP), session.run([LOGITS, SCORE_MAP], {INPUT: images}), strict=True):
+                device.write(addresses[name], np.ascontiguousarray(array))
+
+        device.submit(stream_handle, kernels)
+        return True
+
+    def _fails(self, method):
+        self._device.require_context()
+        return method in self._engine._module.failing

@@ -1,0 +1,133 @@
+import gc
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import vggdeploy
+from vggdeploy.engine.profiles import BuildOptions
+from vggdeploy.errors import ArtifactError, DeviceError, UsageError
+from vggdeploy.runtime.tensorrt.backend import TensorRTBackend
+from vggdeploy.runtime.tensorrt.driver import Gpu
+from vggdeploy.runtime.tensorrt.sidecar import sidecar_path
+
+
+def test_a_cut_off_plan_gives_both_sizes_and_the_command(engine, exported):
+    size = engine.stat().st_size
+    engine.write_bytes(engine.read_bytes()[:1000])
+    with pytest.raises(ArtifactError, match=f"has 1,000 bytes, but narrow.engine.json says {size:,}") as caught:
+        TensorRTBackend(engine)
+    assert str(caught.value).endswith(f"vggdeploy build {exported()} -o {engine}")
+
+
+def test_a_changed_byte_is_found(engine):
+    plan = bytearray(engine.read_bytes())
+    plan[5000] ^= 1
+    engine.write_bytes(plan)
+    with pytest.raises(ArtifactError, match=r"SHA-256 \w{12}, but .* says \w{12}.*vggdeploy build"):
+        TensorRTBackend(engine)
+
+
+def test_another_version_gives_both_and_the_options_used(machine, exported, tmp_path):
+    engine = machine.write_engine(exported(), tmp_path / "my net.engine", BuildOptions(batch=8, tf32=False))
+    machine.trt.__version__ = "10.3.0.30"
+    TensorRTBackend(engine).close()
+    machine.trt.__version__ = "11.4.0.7"
+    with pytest.raises(ArtifactError, match=r"TensorRT 10\.3\.0, but this machine has TensorRT 11\.4\.0") as caught:
+        TensorRTBackend(engine)
+    assert str(caught.value).endswith(f"-o '{engine}' --batch 8 --no-tf32")
+
+
+def test_another_architecture_gives_both_gpus(machine, engine):
+    machine.gpu = Gpu("Orin Nano", "8.7")
+    TensorRTBackend(engine).close()
+    machine.gpu = Gpu("H100", "9.0")
+    with pytest.raises(ArtifactError, match=r"for Orin \(.*8\.7\), but cuda:1 is H100 \(.*9\.0\).* --device cuda:1$"):
+        TensorRTBackend(engine, "cuda:1")
+
+
+def test_the_command_follows_a_folder_that_moved(machine, exported, tmp_path):
+    (tmp_path / "old").mkdir()
+    shutil.copy(exported(), tmp_path / "old/a.onnx")
+    machine.write_engine(tmp_path / "old/a.onnx", tmp_path / "old/a.engine").write_bytes(b"")
+    (tmp_path / "old").rename(tmp_path / "new")
+    with pytest.raises(ArtifactError, match=re.escape(f"build {tmp_path}/new/a.onnx -o {tmp_path}/new/a.engine")):
+        TensorRTBackend(tmp_path / "new/a.engine")
+
+
+def test_a_plan_that_tensorrt_refuses_leaves_no_stream(machine, engine):
+    machine.trt.failing.add("deserialize_cuda_engine")
+    with pytest.raises(ArtifactError, match=r"TensorRT 10\.3\.0 refused.*vggdeploy build"):
+        TensorRTBackend(engine)
+    assert machine.cuda.closed
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"format": 2}', "format version 2.*reads version 1"), ('{"format": 1}', "damaged"), ("{", "damaged")],
+)
+def test_a_bad_sidecar(engine, text, message):
+    sidecar_path(engine).write_text(text)
+    with pytest.raises(ArtifactError, match=message):
+        TensorRTBackend(engine)
+
+
+def test_missing_files_and_bad_arguments(engine):
+    with pytest.raises(DeviceError, match="only on a GPU"):
+        TensorRTBackend(engine, "cpu")
+    with pytest.raises(UsageError, match="not -1"):
+        TensorRTBackend(engine, max_graphs=-1)
+    sidecar_path(engine).unlink()
+    with pytest.raises(ArtifactError, match=r"no narrow\.engine\.json beside it"):
+        TensorRTBackend(engine)
+    engine.unlink()
+    with pytest.raises(ArtifactError, match="no engine at"):
+        TensorRTBackend(engine)
+
+
+def test_a_manifest_of_another_model_never_reaches_the_buffers(engine, pixels):
+    fields = json.loads(sidecar_path(engine).read_text())
+    del fields["manifest"]["labels"][3:]
+    sidecar_path(engine).write_text(json.dumps(fields))
+    with pytest.raises(DeviceError, match=r"logits is \[1, 7\], but its manifest implies \[1, 3\]"):
+        TensorRTBackend(engine).run(pixels(1, 64, 64))
+
+
+@pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
+def test_everything_is_released(machine, engine, pixels, closed):
+    backend = TensorRTBackend(engine)
+    for _ in range(4):
+        backend.run(pixels(1, 64, 64))
+    assert machine.cuda.graphs and machine.trt.engines
+    if closed:
+        backend.close()
+    else:
+        del backend
+        gc.collect()
+    assert machine.cuda.closed
+    assert not (machine.cuda.memory or machine.cuda.pinned or machine.cuda.graphs)
+    assert not (machine.trt.engines or machine.trt.contexts)
+
+
+def test_the_classifier_opens_an_engine(engine, exported, photos):
+    images = sorted(photos.iterdir())[:3]
+    for method in ("dense", "multicrop"):
+        found, expected = (
+            [each.probabilities for each in vggdeploy.Classifier(artifact, device).predict(images, method=method)]
+            for artifact, device in ((engine, None), (exported(), "cpu"))
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_importing_the_back_end_loads_no_heavy_library():
+    script = """
+import sys
+from vggdeploy.runtime.tensorrt import backend, vendor
+vendor.installed(), vendor.gpu_usable()
+print(sorted({"torch", "onnx", "tensorrt", "tensorrt_rtx", "pycuda", "cuda.bindings"} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
