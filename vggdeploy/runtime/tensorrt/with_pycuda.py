@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_int, c_uint64, c_void_p
+from ctypes import byref, c_int, c_uint64, c_void_p, py_object, pythonapi
 from functools import cache
 from typing import Any
 
@@ -21,9 +21,12 @@ DEVICE_ORDINAL = 9  # CUpointer_attribute
 def _primary_context(index: int) -> Any:
     try:
         cu.init()
-        return cu.Device(index).retain_primary_context()
+        context = cu.Device(index).retain_primary_context()
     except cu.Error as error:
         raise DeviceError(f"pycuda can't open cuda:{index} ({error}). {NO_DRIVER}") from error
+    # Collected at exit, the object would call cuCtxDetach, which is not meant for the context that torch shares.
+    pythonapi.Py_IncRef(py_object(context))
+    return context
 
 
 class Adapter:
