@@ -1,0 +1,1 @@
+"""Training and fine-tuning. This package imports vggdeploy, never the reverse."""

@@ -1,0 +1,61 @@
+"""What can go wrong while a run is under way, and what to tell the user."""
+
+import math
+from dataclasses import dataclass, field
+
+from train.checkpoint import STATE
+from train.prepare import Run
+from train.world import World
+from vggdeploy.errors import DataError, VggDeployError
+
+
+class DivergedError(VggDeployError):
+    """The loss or the weights are no longer finite."""
+
+
+@dataclass
+class Problems:
+    """Unreadable images. Each is named once and left out, since one bad file should not end a week's run."""
+
+    world: World
+    found: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)
+
+    def report(self) -> None:
+        for problem in sorted(set().union(*self.world.gather(self.found - self.named))):
+            self.world.note(f"Warning: {problem}. It is left out; replace or remove it.")
+            self.named.add(problem)
+
+
+def check_finite(run: Run, finite: bool) -> None:
+    if not finite:
+        recipe = run.state.recipe
+        raise DivergedError(
+            f"The loss became NaN or infinite in epoch {run.state.position.epoch + 1}, at --lr {recipe.lr:g} in "
+            f"{run.hardware.precision}. {run.folder / STATE} holds the last finite state. Use --resume, or start "
+            f"again, with --lr {recipe.lr / 10:g} or --clip 5."
+        )
+
+
+def check_mostly_readable(run: Run) -> None:
+    """Stop before the state is saved: a lost disk would otherwise pass for a plateau."""
+    read, planned = round(run.state.position.sums[2]), run.loader.steps * run.loader.batch
+    if read < planned / 2:
+        raise DataError(f"Only {read} of this epoch's {planned} images could be read. Mend the data, then --resume.")
+
+
+def warn_if_stuck(run: Run) -> None:
+    """A deep plain net that starts badly answers alike for every image, which costs ln(classes)."""
+    at, recipe = run.state.position, run.state.recipe
+    classes = len(run.data.classes)
+    if recipe.teacher or classes < 2:
+        return
+    patience = min(3, recipe.epochs or 3, math.ceil(1000 / run.loader.steps))
+    stuck = [line["train_loss"] > 0.99 * math.log(classes) for line in at.history]
+    if len(stuck) >= patience and all(stuck[-patience:]) and not (len(stuck) > patience and stuck[-patience - 1]):
+        remedy = "--init looks-linear, " if recipe.init != "looks-linear" else ""
+        run.world.note(
+            f"Warning: the loss is stuck at {at.history[-1]['train_loss']:.3f}, and guessing gives ln({classes}) = "
+            f"{math.log(classes):.3f}. The network is not learning. Try {remedy}a tenth of --lr, a smaller --batch "
+            "for more steps, or --pretrained, and check the labels."
+        )

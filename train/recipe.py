@@ -1,0 +1,144 @@
+"""A run's settings: the paper's (section 3.1), what other kinds of run change, and their checks."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vggdeploy.errors import UsageError, require_choice
+from vggdeploy.manifest import Manifest
+from vggdeploy.models.architectures import ARCHITECTURES
+from vggdeploy.views import MAX_SCALE
+
+INITS = ("looks-linear", "paper", "glorot")
+SCHEDULES = ("plateau", "cosine")
+VALIDATIONS = ("center", "dense")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+PAPER_CROP, PAPER_STAGES = 224, ((256, 256), (384, 384), (256, 512))
+
+DEMO = {"width": 0.25, "crop": 32, "batch": 64, "schedule": "cosine", "epochs": 8, "clip": 2.0}
+FINE_TUNING = {"batch": 16, "lr": 1e-3, "schedule": "cosine", "epochs": 6}
+# A model that keeps its head is near a minimum already, and a large step would throw that away.
+KEPT_HEAD = {"lr": 1e-4, "freeze": 0}
+NEW_HEAD = {"freeze": 4}
+
+# The rest define the run: with another value, the saved weights and position would mean something else.
+CHANGEABLE = {"epochs", "lr", "clip", "patience", "data", "val", "labels", "teacher"}
+CHANGEABLE |= {"device", "precision", "compile", "micro_batch", "workers"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each field is an option of the command. None means that the run decides."""
+
+    arch: str | None = None
+    pretrained: bool = False
+    model: str | None = None
+    teacher: str | None = None
+    width: float = 1.0
+    crop: int = PAPER_CROP
+    init: str = INITS[0]
+    init_from: str | None = None
+    keep_head: bool = False
+    freeze: int = 0
+
+    data: str | None = None
+    val: str | None = None
+    labels: str | None = None
+    val_fraction: float = 0.2
+    val_method: str | None = None
+    scale: str | None = None
+    flip: bool = True
+    color_shift: float = 0.1
+    class_weights: str | None = None
+
+    epochs: int | None = None
+    batch: int = 256
+    lr: float = 1e-2
+    momentum: float = 0.9
+    weight_decay: float = 5e-4
+    dropout: float = 0.5
+    schedule: str = "plateau"
+    patience: int | None = None
+    warmup: int | None = None
+    clip: float | None = None
+    seed: int = 0
+
+    device: str | None = None
+    precision: str = "auto"
+    compile: bool | None = None
+    micro_batch: int | None = None
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        choices = {"arch": ARCHITECTURES, "init": INITS, "schedule": SCHEDULES}
+        for name, allowed in (choices | {"val_method": VALIDATIONS, "precision": PRECISIONS}).items():
+            if getattr(self, name) is not None:
+                require_choice(flag(name), getattr(self, name), allowed)
+        for names, passes, rule in (
+            ("epochs batch lr patience clip micro_batch", lambda x: 0 < x < math.inf, "above 0"),
+            ("weight_decay color_shift warmup seed workers", lambda x: 0 <= x < math.inf, "0 or more"),
+            ("momentum dropout", lambda x: 0 <= x < 1, "at least 0 and below 1"),
+            ("val_fraction", lambda x: 0 < x < 1, "between 0 and 1"),
+            ("freeze", lambda x: 0 <= x <= 7, "from 0 to 7"),
+        ):
+            for name in names.split():
+                if (value := getattr(self, name)) is not None and not passes(value):
+                    raise UsageError(f"{flag(name)} must be {rule}, not {value}.")
+        if self.schedule == "cosine" and self.epochs is None:
+            raise UsageError("The cosine schedule needs to know the run's length. Add --epochs.")
+
+    @property
+    def start(self) -> str | None:
+        """The MODEL that fine-tuning starts from; None when training from scratch."""
+        return self.model or (self.arch if self.pretrained else None)
+
+    @classmethod
+    def from_options(cls, given: Mapping[str, Any]) -> "Recipe":
+        """The options that the user gave, over the defaults for that kind of run."""
+        tuning = bool(given.get("pretrained") or given.get("model"))
+        if given.get("model") and (given.get("arch") or given.get("pretrained")):
+            raise UsageError("--model brings its own architecture and weights. Leave out --arch and --pretrained.")
+        if not given.get("model") and not given.get("arch"):
+            raise UsageError(f"Name an architecture with --arch ({', '.join(ARCHITECTURES)}), or a --model to tune.")
+        for applies, names, reason in (
+            (tuning, "width crop init init_from", "is for training from scratch, and trained weights fix it"),
+            (not tuning, "keep_head freeze", "needs trained weights. Add --pretrained or --model"),
+            (not given.get("data"), "pretrained model teacher val labels", "needs images. Add --data DIR"),
+            (given.get("teacher"), "class_weights", "has no meaning with --teacher, whose loss uses no labels"),
+        ):
+            for name in names.split():
+                if applies and given.get(name):
+                    raise UsageError(f"{flag(name)} {reason}.")
+        defaults = FINE_TUNING if tuning else {} if given.get("data") else DEMO
+        return cls(**{**defaults, **given})
+
+    def resumed(self, given: Mapping[str, Any], folder: object) -> "Recipe":
+        """This saved recipe with the options of a `--resume` command."""
+        for name, value in given.items():
+            if name not in CHANGEABLE and value != getattr(self, name):
+                raise UsageError(
+                    f"The run in {folder} has {flag(name)} {getattr(self, name)}, so it can't resume with {value}. "
+                    f"Leave out {flag(name)}, or start a new run with another --out."
+                )
+        if ("teacher" in given and not self.teacher) or ("data" in given and not self.data):
+            raise UsageError(f"The run in {folder} can't gain --teacher or --data. Start a new run with another --out.")
+        return replace(self, **given)
+
+    def stages(self, manifest: Manifest) -> tuple[tuple[int, int], ...]:
+        """The least and greatest S of each stage."""
+        if self.scale is None:
+            return PAPER_STAGES if not self.start and self.crop == PAPER_CROP else (manifest.train_scale,)
+        found = [re.fullmatch(r"(\d+)(?:-(\d+))?", stage.strip()) for stage in self.scale.split(",")]
+        stages = tuple((int(match[1]), int(match[2] or match[1])) for match in found if match)
+        if len(stages) < len(found) or not all(manifest.min_side <= low <= high <= MAX_SCALE for low, high in stages):
+            raise UsageError(
+                f"--scale takes sizes or ranges from {manifest.min_side} (the crop) to {MAX_SCALE}, such as 256 or "
+                f"256,384,256-512, not {self.scale!r}."
+            )
+        return stages
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

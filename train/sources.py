@@ -1,0 +1,61 @@
+"""What the loader reads from, and the simplest case: image files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from vggdeploy.datasets import Sample
+from vggdeploy.errors import DataError
+from vggdeploy.images import load_image
+
+
+class Item(NamedTuple):
+    """An image that is not yet decoded: a path, or a name and its bytes."""
+
+    name: str
+    content: bytes | None = None
+
+    def decode(self, at_least: int | None = None) -> Image.Image:
+        """With `at_least`, a large JPEG is decoded at a half, quarter or eighth that keeps both sides that long."""
+        try:
+            with Image.open(self.name if self.content is None else BytesIO(self.content)) as image:
+                if at_least:
+                    image.draft(None, (at_least, at_least))
+                return load_image(image)
+        except UnidentifiedImageError:
+            raise DataError(f"{self.name} is not an image in a format that Pillow reads") from None
+        except (DataError, OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise DataError(f"Can't read {self.name}: {error.__cause__ or error}") from error
+
+
+class Source(Protocol):
+    names: Sequence[str]  # the class of each image as the data spells it, or "" for none
+
+    def order(self, rng: np.random.Generator, readers: np.ndarray) -> np.ndarray:
+        """An image for each place in an epoch, given the reader of each place. Spare places repeat images."""
+
+    def read(self, indices: Sequence[int]) -> Iterator[Item]:
+        """These images, in this order."""
+
+
+class Files:
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.names: Sequence[str] = [sample.label for sample in samples]
+        # One array, since forked workers would each end up copying a million reference-counted paths.
+        self._paths = np.array([os.fsencode(sample.path) for sample in samples])
+
+    def order(self, rng: np.random.Generator, readers: np.ndarray) -> np.ndarray:
+        return np.resize(rng.permutation(len(self.names)), len(readers))
+
+    def read(self, indices: Sequence[int]) -> Iterator[Item]:
+        return (Item(os.fsdecode(self._paths[index])) for index in indices)
+
+    def labels_file(self, root: Path) -> str:
+        """These images in the form that `vggdeploy evaluate ROOT --labels` reads."""
+        paths = (Path(os.fsdecode(path)).relative_to(root).as_posix() for path in self._paths)
+        return "".join(f"{path}\t{name}\n" for path, name in zip(paths, self.names, strict=True))

@@ -1,0 +1,108 @@
+"""One step of SGD, accumulated over micro-batches and summed over processes."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+
+from train.hardware import DTYPES, Hardware
+from train.loader import UNREADABLE, Batch
+from train.model import frozen_layers
+from train.recipe import Recipe
+from train.world import World
+from vggdeploy.models.network import Network
+
+
+class Trainer:
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        hardware: Hardware,
+        world: World,
+        teacher: Network | None = None,
+        class_weights: Tensor | None = None,
+    ) -> None:
+        self.recipe, self.world, self.dtype = recipe, world, DTYPES[hardware.precision]
+        self.network = _place(network, world.device)
+        self.teacher = None if teacher is None else _place(teacher, world.device).eval()
+        self.class_weights = None if class_weights is None else class_weights.to(world.device)
+        self.frozen = list(network.layers)[: frozen_layers(network.manifest, recipe.freeze)]
+        for module in network.layers:
+            module.requires_grad_(module not in self.frozen)
+            if isinstance(module, nn.Dropout):
+                module.p = recipe.dropout
+
+        self.parameters = {name: value for name, value in network.layers.named_parameters() if value.requires_grad}
+        self.optimizer = torch.optim.SGD(
+            self.parameters.values(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True
+        )
+        # Made now, in each weight's own memory order: the fused kernel walks them side by side, and would leave
+        # them unset if fp16 overflowed in the first step.
+        self.momentum = {name: torch.zeros_like(value) for name, value in self.parameters.items()}
+        for name, value in self.parameters.items():
+            self.optimizer.state[value]["momentum_buffer"] = self.momentum[name]
+        self.scaler = torch.amp.GradScaler(world.device.type, enabled=hardware.precision == "fp16")
+
+        self.parallel = DistributedDataParallel(network, gradient_as_bucket_view=True) if world.size > 1 else None
+        model: Any = self.parallel or network
+        self.forward = torch.compile(model, dynamic=False) if hardware.compile else model
+
+    def train_mode(self) -> None:
+        """Frozen batch norm keeps its statistics too."""
+        self.network.train()
+        for module in self.frozen:
+            module.train(isinstance(module, nn.Dropout))
+
+    def accumulate(self, batch: Batch) -> Tensor:
+        """Add the batch's gradient. Returns its summed loss, hits and images, on the device so that nothing waits."""
+        images, shifts, targets = (tensor.to(self.world.device, non_blocking=True) for tensor in batch[:3])
+        images, readable = images + shifts[:, None, None], targets != UNREADABLE
+        with self.parallel.no_sync() if self.parallel and not batch.ends_step else nullcontext():
+            with torch.autocast(self.world.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                with torch.no_grad():
+                    taught = self.teacher(images) if self.teacher else None
+                logits = self.forward(images)
+            if taught is None:
+                loss = functional.cross_entropy(logits, targets, self.class_weights, reduction="sum")
+            else:
+                loss, targets = (divergence(logits, taught) * readable).sum(), taught.argmax(1)
+            # DistributedDataParallel averages over processes, and we want the mean over images.
+            self.scaler.scale(loss * (self.world.size / self.recipe.batch)).backward()
+        return torch.stack([loss.detach(), ((logits.argmax(1) == targets) & readable).sum(), readable.sum()])
+
+    def update(self, rate: float) -> None:
+        self.optimizer.param_groups[0]["lr"] = rate
+        if self.recipe.clip:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters.values(), self.recipe.clip)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+
+    def restore(self, momentum: Mapping[str, Tensor], scaler: dict[str, Any]) -> None:
+        for name, buffer in self.momentum.items():
+            buffer.copy_(momentum[name])
+        if scaler:
+            self.scaler.load_state_dict(scaler)
+
+    def restart_from(self, network: Network) -> None:
+        """Begin a stage: these weights, and no momentum."""
+        self.network.layers.load_state_dict(network.weights())
+        for buffer in self.momentum.values():
+            buffer.zero_()
+
+
+def divergence(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    """KL(teacher ‖ student) of each row."""
+    ours, theirs = logits.log_softmax(1), teacher_logits.log_softmax(1)
+    return (theirs.exp() * (theirs - ours)).sum(1)
+
+
+def _place(network: Network, device: torch.device) -> Network:
+    network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network

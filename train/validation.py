@@ -1,0 +1,120 @@
+"""Scores a network as `vggdeploy evaluate` would: the library's views, in fp32, each image exactly once."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from train.interrupts import Interrupts
+from train.sources import Source
+from train.workers import interleave
+from train.world import World
+from vggdeploy.errors import DataError, ShapeError
+from vggdeploy.models.network import Network
+from vggdeploy.progress import Progress
+from vggdeploy.runtime.backend import batch_for
+from vggdeploy.views import Method, render
+
+CHUNK = 32  # images that a worker renders at a time
+
+
+@dataclass(frozen=True)
+class Score:
+    images: int
+    loss: float
+    top1: float
+    top5: float
+    confusion: list[list[int]]  # the cells that are not zero: true class, predicted class, count
+
+
+class Chunk(NamedTuple):
+    targets: Tensor
+    groups: list[tuple[Tensor, Tensor, Tensor]]  # views of one shape: their pixels, images and weights
+    problems: str
+
+
+@dataclass(frozen=True)
+class Validation:
+    source: Source
+    targets: np.ndarray | None  # None: the teacher's answers are the truth
+    workers: int
+    world: World
+
+    @torch.no_grad()
+    def score(
+        self,
+        network: Network,
+        teacher: Network | None,
+        method: Method,
+        problems: set[str],
+        progress: Progress,
+        interrupts: Interrupts,
+    ) -> Score | None:
+        """None if interrupted. Unreadable images are left out, and added to `problems`."""
+        network.eval()
+        classes = len(network.manifest.labels)
+        share = np.array_split(np.arange(len(self.source.names)), self.world.size)[self.world.rank]
+        workers = min(self.workers, math.ceil(len(share) / CHUNK))
+        read = partial(self._read, method, np.array_split(share, max(1, workers)))
+        cells, sums, done = [torch.zeros(0, dtype=torch.int64)], torch.zeros(2, dtype=torch.float64), 0
+        with closing(interleave(read, workers, pin=False)) as chunks:
+            for chunk in chunks:
+                if interrupts.signal:
+                    break
+                problems.update(chunk.problems.splitlines())
+                ours = self._probabilities(network, chunk)
+                theirs = self._probabilities(teacher, chunk) if teacher and self.targets is None else None
+                truth = chunk.targets if theirs is None else theirs.argmax(1)
+                ranked = ours.argsort(dim=1, descending=True, stable=True)[:, :5]
+                loss = -ours.gather(1, truth[:, None]).clamp(min=1e-30).log().sum()
+                sums += torch.stack([loss, (ranked == truth[:, None]).sum()])
+                cells.append(truth * classes + ranked[:, 0])
+                progress("Validating", done := done + len(truth), len(share))
+        if self.world.any(bool(interrupts.signal)):
+            return None
+        # Sparse, since a dense matrix of 21,000 classes would take gigabytes.
+        found, counts = np.unique(np.concatenate(self.world.gather(torch.cat(cells).numpy())), return_counts=True)
+        if not (images := int(counts.sum())):
+            raise DataError(f"No validation image can be read. {min(problems, default='')}")
+        confusion = np.stack([found // classes, found % classes, counts], axis=1)
+        loss_mean, top5 = (self.world.sum(sums) / images).tolist()
+        hits = int(counts[confusion[:, 0] == confusion[:, 1]].sum())
+        return Score(images, loss_mean, hits / images, top5, confusion.tolist())
+
+    def _probabilities(self, network: Network, chunk: Chunk) -> Tensor:
+        device = self.world.device
+        total = torch.zeros(len(chunk.targets), len(network.manifest.labels))
+        for pixels, owners, weights in chunk.groups:
+            parts = pixels.split(batch_for(network.manifest, str(device), pixels.shape[1], pixels.shape[2]))
+            probabilities = torch.cat([network(part.to(device)).softmax(1) for part in parts]).cpu()
+            total.index_add_(0, owners, probabilities * weights[:, None])
+        return total
+
+    def _read(self, method: Method, shares: list[np.ndarray], worker: int) -> Iterator[Chunk]:
+        indices = shares[worker].tolist()
+        items = zip(indices, self.source.read(indices), strict=True)
+        while chunk := list(islice(items, CHUNK)):
+            targets: list[int] = []
+            by_shape, problems = defaultdict(list), []
+            for index, item in chunk:
+                try:
+                    image = item.decode()
+                    views = method.views(image.size)
+                    for view, pixels in zip(views, render(image, views), strict=True):
+                        by_shape[view.shape].append((pixels, len(targets), view.weight))
+                    targets.append(0 if self.targets is None else int(self.targets[index]))
+                except DataError as error:
+                    problems.append(str(error))
+                except ShapeError as error:
+                    problems.append(f"{item.name}: {str(error).rstrip('.')}")
+            columns = (zip(*rows, strict=True) for rows in by_shape.values())
+            groups = [(torch.from_numpy(np.stack(x)), torch.tensor(i), torch.tensor(w)) for x, i, w in columns]
+            yield Chunk(torch.tensor(targets, dtype=torch.int64), groups, "\n".join(problems))

@@ -1,0 +1,46 @@
+"""Runs readers in background processes that leave Ctrl-C and SIGTERM to the trainer."""
+
+import signal
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeVar
+
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from vggdeploy.errors import VggDeployError
+
+T = TypeVar("T")
+
+
+def interleave(read: Callable[[int], Iterator[T]], workers: int, pin: bool) -> Generator[T, None, None]:
+    """Take turns among `read(0)`, `read(1)`, …, a process each. With no workers, run `read(0)` here. Close it."""
+    if not workers:
+        yield from read(0)
+        return
+    loader = DataLoader(_Readers(read), batch_size=None, num_workers=workers, pin_memory=pin, worker_init_fn=_deafen)
+    results: Any = iter(loader)
+    try:
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+            yield result
+    finally:
+        # Left to the interpreter's exit, they would be sent the SIGTERM that they ignore, and it would hang.
+        results._shutdown_workers()
+
+
+class _Readers(IterableDataset):
+    def __init__(self, read: Callable[[int], Iterator[Any]]) -> None:
+        self.read = read
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        try:
+            yield from self.read(worker.id if worker else 0)
+        except (VggDeployError, OSError) as error:
+            yield error  # if raised, its message would be wrapped in a traceback
+
+
+def _deafen(worker: int) -> None:
+    """Terminals and schedulers signal every process of a job, and a dead worker would abort the save."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
