@@ -39,7 +39,7 @@ assert torch.conv2d(ones, ones).item() == 9, "wrong result"
 
 
 _LOAD_TENSORRT = "from vggdeploy.runtime.tensorrt import vendor; m = vendor.load(); print(m.__name__, m.__version__)"
-_OPEN_CUDA = "from vggdeploy.runtime.tensorrt import vendor; assert vendor.gpu_usable(), 'no adapter reaches the GPU'"
+_OPEN_CUDA = "from vggdeploy.runtime.tensorrt.cuda import open_cuda; open_cuda(0).close()"
 
 
 def diagnose() -> Iterator[Finding]:
@@ -67,9 +67,13 @@ def diagnose() -> Iterator[Finding]:
     yield Finding("NVIDIA GPU", "ok", f"{count} found")
     remedy = "install the build of torch that suits the driver's CUDA version"
     yield _probe("PyTorch, CUDA", ("torch",), _run_torch("cuda"), remedy)
-    remedy = "pip install 'onnxruntime-gpu[cuda,cudnn]', in place of onnxruntime"
-    yield _probe("ONNX Runtime, CUDA", ("onnxruntime-gpu",), _run_onnx("cuda:0"), remedy)
+    yield onnx_runtime_on_cuda()
     yield _probe("Device memory for engines", ("pycuda", "cuda-bindings"), _OPEN_CUDA, "pip install cuda-bindings")
+
+
+def onnx_runtime_on_cuda() -> Finding:
+    remedy = "pip install 'onnxruntime-gpu[cuda,cudnn]', in place of onnxruntime"
+    return _probe("ONNX Runtime, CUDA", ("onnxruntime-gpu",), _run_onnx("cuda:0"), remedy)
 
 
 def _installed(package: str) -> str | None:

@@ -1,0 +1,66 @@
+"""Makes this project's artifacts for a device, the way that a user would."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vggdeploy.cli.console import note
+from vggdeploy.diagnosis import onnx_runtime_on_cuda
+from vggdeploy.export.exporter import export_onnx
+from vggdeploy.manifest import Precision
+from vggdeploy.models.checkpoint import save_checkpoint
+from vggdeploy.models.network import Network
+from vggdeploy.models.placement import torch_device
+from vggdeploy.runtime.artifacts import default_target, open_backend
+from vggdeploy.runtime.backend import Backend
+from vggdeploy.synthetic import write_scenes
+
+PRECISIONS: dict[str, tuple[Precision, ...]] = {
+    "ONNX Runtime CPU": ("fp32", "int8"),
+    "ONNX Runtime CUDA": ("fp32", "fp16"),
+    "TensorRT": ("fp32", "fp16", "int8"),
+    "PyTorch CUDA": ("fp32",),
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    runtime: str
+    device: str
+
+    @classmethod
+    def best(cls, device: str | None = None) -> "Host":
+        """The fastest runtime that works on `device`, which defaults to a GPU if there is one."""
+        device = str(torch_device(device))
+        if device == "cpu":
+            return cls("ONNX Runtime CPU", device)
+        if default_target() == "tensorrt":
+            return cls("TensorRT", device)
+        return cls("ONNX Runtime CUDA" if onnx_runtime_on_cuda().state == "ok" else "PyTorch CUDA", device)
+
+    def artifact(self, network: Network, precision: Precision, work: Path, calibration: Path | None = None) -> Path:
+        """With no `calibration`, int8 is calibrated on generated images, which is sound for timing only."""
+        note(f"Preparing {precision} for {self.runtime}")
+        path = work / f"ours-{precision}.onnx"
+        if self.runtime == "PyTorch CUDA":
+            save_checkpoint(network, path.with_suffix(".safetensors"))
+            return path.with_suffix(".safetensors")
+        images = (calibration or generated_images(work)) if precision == "int8" else None
+        target = "tensorrt" if self.runtime == "TensorRT" else "cpu"
+        export_onnx(network, path, precision=precision, target=target, calibration=images)  # type: ignore[arg-type]
+        if self.runtime != "TensorRT":
+            return path
+
+        from vggdeploy.engine.builder import build_engine
+        from vggdeploy.engine.profiles import BuildOptions
+
+        return build_engine(path, options=BuildOptions(batch=64, device=self.device))
+
+    def open(self, network: Network, precision: Precision, work: Path, calibration: Path | None = None) -> Backend:
+        return open_backend(self.artifact(network, precision, work, calibration), self.device)
+
+
+def generated_images(work: Path) -> Path:
+    folder = work / "generated"
+    if not folder.exists():
+        write_scenes(folder, 12)
+    return folder

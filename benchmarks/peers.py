@@ -1,0 +1,128 @@
+"""Times our graphs in turn with the peers, in one process, and compares their answers on labelled images."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from contenders import Contender, Skipped, cpu_peers, our_contender, stock_model
+from gpu_contenders import gpu_peers
+from ours import PRECISIONS, Host, generated_images
+from timing import conditions, print_table, time_in_turn, write_json
+
+from vggdeploy.cli.console import note, run_command
+from vggdeploy.datasets import class_indices, read_samples
+from vggdeploy.errors import UsageError
+from vggdeploy.export import exporter
+from vggdeploy.manifest import Manifest
+from vggdeploy.metrics import top_classes
+from vggdeploy.models.loading import load_model
+from vggdeploy.models.network import Network
+from vggdeploy.sampling import centre_crops, split_folder
+from vggdeploy.synthetic import scene
+
+CPU_SHAPES = ((1, 224, 224), (8, 224, 224), (2, 384, 512))
+GPU_SHAPES = ((1, 224, 224), (64, 224, 224), (2, 384, 512))
+Row = dict[str, Any]
+
+
+def gather(network: Network, host: Host, pretrained: bool, calibration: Path, work: Path) -> list[Contender | Skipped]:
+    entrants: list[Contender | Skipped] = [
+        our_contender("vggdeploy", host.open(network, precision, work, calibration), host.runtime == "TensorRT")
+        for precision in PRECISIONS[host.runtime]
+    ]
+    note("Preparing the peers")
+    model = stock_model(network.manifest.architecture, pretrained)
+    if host.device != "cpu":
+        return [*entrants, *gpu_peers(model, host.device, GPU_SHAPES, work)]
+    # The very images that our own export calibrates on.
+    paths, _ = split_folder(calibration, exporter.LEAST_IMAGES, exporter.CALIBRATION_IMAGES, exporter.HELD_OUT_IMAGES)
+    return [*entrants, *cpu_peers(model, centre_crops(paths, network.manifest), work)]
+
+
+def race(entrants: Sequence[Contender | Skipped], shapes: Sequence[tuple[int, int, int]], seconds: float) -> Row:
+    contenders = [each for each in entrants if isinstance(each, Contender)]
+    rows: list[Row] = [{"name": each.name, "precision": each.precision, "ours": each.ours} for each in contenders]
+    keys = ["×".join(map(str, shape)) for shape in shapes]
+    for key, (count, height, width) in zip(keys, shapes, strict=True):
+        note(f"Timing {key}")
+        images = np.stack([np.asarray(scene(width, height, seed)) for seed in range(count)])
+        works = {str(place): each.bind(images) for place, each in enumerate(contenders)}
+        for row, timing in zip(rows, time_in_turn(works, seconds, warm_up=3).values(), strict=True):
+            row[key] = asdict(timing)
+        for row in rows:
+            peers = [each for each in rows if not each["ours"]]
+            rivals = [each for each in peers if each["precision"] == row["precision"]] or peers
+            row[key]["speedup"] = min(each[key]["median_ms"] for each in rivals) / row[key]["median_ms"]
+    print("Median ms, and in brackets the speed over the fastest peer of that precision (or else of any)")
+    cells = [row | {key: "{median_ms:.4g} ({speedup:.2f}×)".format(**row[key]) for key in keys} for row in rows]
+    print_table(cells, {"name": "", "precision": "precision", **{key: key for key in keys}})
+    skipped = [asdict(each) for each in entrants if isinstance(each, Skipped)]
+    for each in skipped:
+        print("Skipped {name}: {reason}".format(**each))
+    return {"shapes": keys, "rows": rows, "skipped": skipped}
+
+
+def score(contenders: Sequence[Contender], manifest: Manifest, data: Path, labels: Path | None) -> list[Row]:
+    """Centre-crop accuracy of the first contender (our fp32) and of each one in a lower precision."""
+    samples = read_samples(data, labels)
+    truths = np.array(class_indices((sample.label for sample in samples), manifest))
+    chosen = [contenders[0], *(each for each in contenders if each.precision != "fp32")]
+    note(f"Scoring {len(samples)} images")
+    answers: list[list[np.ndarray]] = [[] for _ in chosen]
+    for sample in samples:
+        batch = np.stack(centre_crops([sample.path], manifest))
+        for each, found in zip(chosen, answers, strict=True):
+            found.append(top_classes(each.bind(batch)()[0], 5))
+    rows = [
+        {
+            "name": each.name,
+            "precision": each.precision,
+            "images": len(samples),
+            "top1": 100 * float(np.mean(best[:, 0] == truths)),
+            "top5": 100 * float(np.mean((best == truths[:, None]).any(1))),
+            "agreement": 100 * float(np.mean(best[:, 0] == np.array(answers[0])[:, 0])),
+        }
+        for each, best in zip(chosen, np.array(answers), strict=True)
+    ]
+    print_table(
+        rows, {"name": "", "precision": "precision", "top1": "top-1 %", "top5": "top-5 %", "agreement": "agrees %"}
+    )
+    return rows
+
+
+def main(
+    arch: Annotated[str, typer.Option(help="One that timm has too.")] = "vgg16",
+    device: Annotated[str | None, typer.Option(help="cpu or cuda[:N].", show_default="the best present")] = None,
+    random_weights: Annotated[bool, typer.Option("--random-weights", help="Download nothing.")] = False,
+    calib: Annotated[Path | None, typer.Option(help="Images for int8.", show_default="generated ones")] = None,
+    data: Annotated[Path | None, typer.Option(help="Labelled images, to compare accuracy too.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="The labels file of a flat --data folder.")] = None,
+    work: Annotated[Path | None, typer.Option(help="Keeps the peers' files for runs with the same options.")] = None,
+    seconds: Annotated[float, typer.Option(help="Least time to spend on each shape.")] = 30,
+    json_path: Annotated[Path, typer.Option("--json")] = Path("out/peers.json"),
+) -> None:
+    """Time vggdeploy against its peers."""
+    if data and (random_weights or not calib):
+        raise UsageError("Accuracy needs real weights and real calibration images: with --data, give --calib.")
+    host, network = Host.best(device), load_model(arch, random_weights=random_weights)
+    with tempfile.TemporaryDirectory() as scratch:
+        work = work or Path(scratch)
+        entrants = gather(network, host, not random_weights, calib or generated_images(work), work)
+        report = {
+            "conditions": conditions(host.device) | {"random_weights": random_weights},
+            "model": arch,
+            "runtime": host.runtime,
+            **race(entrants, CPU_SHAPES if host.device == "cpu" else GPU_SHAPES, seconds),
+        }
+        if data:
+            contenders = [each for each in entrants if isinstance(each, Contender)]
+            report["accuracy"] = score(contenders, network.manifest, data, labels)
+    write_json(json_path, report)
+
+
+if __name__ == "__main__":
+    run_command(lambda: typer.run(main))
