@@ -38,12 +38,16 @@ class Host:
         return cls("ONNX Runtime CUDA" if onnx_runtime_on_cuda().state == "ok" else "PyTorch CUDA", device)
 
     def artifact(self, network: Network, precision: Precision, work: Path, calibration: Path | None = None) -> Path:
-        """With no `calibration`, int8 is calibrated on generated images, which is sound for timing only."""
+        """Made once for a `work` folder. With no `calibration`, int8 uses generated images: sound for timing only."""
+        suffix = {"TensorRT": ".engine", "PyTorch CUDA": ".safetensors"}.get(self.runtime, ".onnx")
+        final = work / f"ours-{precision}{suffix}"
+        if final.exists():
+            return final
         note(f"Preparing {precision} for {self.runtime}")
-        path = work / f"ours-{precision}.onnx"
-        if self.runtime == "PyTorch CUDA":
-            save_checkpoint(network, path.with_suffix(".safetensors"))
-            return path.with_suffix(".safetensors")
+        if suffix == ".safetensors":
+            save_checkpoint(network, final)
+            return final
+        path = final.with_suffix(".onnx")
         images = (calibration or generated_images(work)) if precision == "int8" else None
         target = "tensorrt" if self.runtime == "TensorRT" else "cpu"
         export_onnx(network, path, precision=precision, target=target, calibration=images)  # type: ignore[arg-type]

@@ -29,7 +29,10 @@ GPU_SHAPES = ((1, 224, 224), (64, 224, 224), (2, 384, 512))
 Row = dict[str, Any]
 
 
-def gather(network: Network, host: Host, pretrained: bool, calibration: Path, work: Path) -> list[Contender | Skipped]:
+def gather(
+    network: Network, host: Host, pretrained: bool, calibration: Path, work: Path, kept: Path
+) -> list[Contender | Skipped]:
+    """Our files go to `work`, and the peers' to `kept`."""
     entrants: list[Contender | Skipped] = [
         our_contender("vggdeploy", host.open(network, precision, work, calibration), host.runtime == "TensorRT")
         for precision in PRECISIONS[host.runtime]
@@ -37,10 +40,10 @@ def gather(network: Network, host: Host, pretrained: bool, calibration: Path, wo
     note("Preparing the peers")
     model = stock_model(network.manifest.architecture, pretrained)
     if host.device != "cpu":
-        return [*entrants, *gpu_peers(model, host.device, GPU_SHAPES, work)]
+        return [*entrants, *gpu_peers(model, host.device, GPU_SHAPES, kept)]
     # The very images that our own export calibrates on.
     paths, _ = split_folder(calibration, exporter.LEAST_IMAGES, exporter.CALIBRATION_IMAGES, exporter.HELD_OUT_IMAGES)
-    return [*entrants, *cpu_peers(model, centre_crops(paths, network.manifest), work)]
+    return [*entrants, *cpu_peers(model, centre_crops(paths, network.manifest), kept)]
 
 
 def race(entrants: Sequence[Contender | Skipped], shapes: Sequence[tuple[int, int, int]], seconds: float) -> Row:
@@ -51,7 +54,7 @@ def race(entrants: Sequence[Contender | Skipped], shapes: Sequence[tuple[int, in
         note(f"Timing {key}")
         images = np.stack([np.asarray(scene(width, height, seed)) for seed in range(count)])
         works = {str(place): each.bind(images) for place, each in enumerate(contenders)}
-        for row, timing in zip(rows, time_in_turn(works, seconds, warm_up=3).values(), strict=True):
+        for row, timing in zip(rows, time_in_turn(works, seconds, warm_up=5).values(), strict=True):
             row[key] = asdict(timing)
         for row in rows:
             peers = [each for each in rows if not each["ours"]]
@@ -110,8 +113,9 @@ def main(
         raise UsageError("Accuracy needs real weights and real calibration images: with --data, give --calib.")
     host, network = Host.best(device), load_model(arch, random_weights=random_weights)
     with tempfile.TemporaryDirectory() as scratch:
-        work = work or Path(scratch)
-        entrants = gather(network, host, not random_weights, calib or generated_images(work), work)
+        own, kept = Path(scratch), work or Path(scratch)
+        kept.mkdir(parents=True, exist_ok=True)
+        entrants = gather(network, host, not random_weights, calib or generated_images(own), own, kept)
         report = {
             "conditions": conditions(host.device) | {"random_weights": random_weights},
             "model": arch,

@@ -65,3 +65,18 @@ def exported(network, photos, tmp_path_factory):
         return path
 
     return export
+
+
+@pytest.fixture
+def vggdeploy(monkeypatch, capfd, tmp_path):
+    """Runs the command in this process, in an empty folder, and gives its exit status, output and notes."""
+    from vggdeploy.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["vggdeploy", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return (ended.value.code, *capfd.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    return run

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from vggdeploy.errors import DeviceError
-from vggdeploy.runtime.tensorrt.driver import failure
+from vggdeploy.runtime.driver import failure
 
 GARBAGE = 0xFF  # as float32, not a number
 

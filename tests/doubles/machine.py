@@ -10,7 +10,8 @@ from tests.doubles.cuda import HostedCuda, SimulatedCuda
 from vggdeploy.engine.builder import DEFAULTS
 from vggdeploy.engine.profiles import profiles_for
 from vggdeploy.manifest import Manifest
-from vggdeploy.runtime.tensorrt import cuda, driver, vendor
+from vggdeploy.runtime import driver
+from vggdeploy.runtime.tensorrt import cuda, vendor
 from vggdeploy.runtime.tensorrt.sidecar import Sidecar, digest, sidecar_path
 
 ORIN = driver.Gpu("Orin", "8.7")

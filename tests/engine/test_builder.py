@@ -19,7 +19,8 @@ from vggdeploy.errors import ArtifactError, DeviceError, ExportError, UsageError
 from vggdeploy.export.exporter import export_onnx
 from vggdeploy.models.architectures import describe
 from vggdeploy.models.network import Network
-from vggdeploy.runtime.tensorrt import driver, vendor
+from vggdeploy.runtime import driver
+from vggdeploy.runtime.tensorrt import vendor
 from vggdeploy.runtime.tensorrt.sidecar import Sidecar
 
 

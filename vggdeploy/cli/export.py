@@ -8,6 +8,7 @@ from vggdeploy.cli import options
 from vggdeploy.cli.console import note, progress_bar
 from vggdeploy.errors import UsageError, VggDeployError
 from vggdeploy.manifest import Precision, Target
+from vggdeploy.runtime.devices import gpu_count
 
 
 def export(
@@ -75,6 +76,6 @@ def export(
         try:
             print(build_engine(result.path))
         except VggDeployError as error:
-            if engine or vendor.gpu_usable():
+            if engine or gpu_count():
                 raise
             note(f"No engine: {error} Run {build_command} on the machine with the GPU.")

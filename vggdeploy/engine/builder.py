@@ -16,8 +16,9 @@ from vggdeploy.engine.profiles import BuildOptions, profiles_for
 from vggdeploy.errors import ArtifactError, DeviceError, ExportError
 from vggdeploy.files import StrPath, check_output, replacing
 from vggdeploy.manifest import INPUT, Manifest
-from vggdeploy.runtime.devices import cuda_index
-from vggdeploy.runtime.tensorrt import cuda, driver, vendor
+from vggdeploy.runtime import driver
+from vggdeploy.runtime.devices import cuda_index, gpu_count
+from vggdeploy.runtime.tensorrt import cuda, vendor
 from vggdeploy.runtime.tensorrt.shapes import Profile
 from vggdeploy.runtime.tensorrt.sidecar import Sidecar, digest, sidecar_path
 
@@ -72,7 +73,7 @@ def _relative(source: Path, folder: Path) -> str:
 def _target_gpu(trt: ModuleType, device: str) -> Iterator[driver.Gpu | None]:
     """Make current the GPU that the plan will be tied to. TensorRT-RTX needs none, except to include Turing."""
     index = cuda_index(device)
-    if vendor.is_rtx(trt) and index == 0 and not vendor.gpu_usable():
+    if vendor.is_rtx(trt) and index == 0 and not gpu_count():
         yield None
         return
     gpu = driver.describe(index)

@@ -6,7 +6,7 @@ from vggdeploy.errors import ArtifactError
 from vggdeploy.files import StrPath
 from vggdeploy.manifest import Target
 from vggdeploy.runtime.backend import Backend
-from vggdeploy.runtime.devices import parse_device
+from vggdeploy.runtime.devices import gpu_count, parse_device
 
 
 def open_backend(artifact: StrPath, device: str | None = None) -> Backend:
@@ -37,4 +37,4 @@ def default_target() -> Target:
     """TensorRT only where this machine could run the engine."""
     from vggdeploy.runtime.tensorrt import vendor
 
-    return "tensorrt" if vendor.installed() and vendor.gpu_usable() else "cpu"
+    return "tensorrt" if vendor.installed() and gpu_count() else "cpu"

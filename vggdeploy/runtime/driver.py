@@ -7,7 +7,7 @@ from functools import cache
 
 from vggdeploy.errors import DeviceError
 
-NO_DRIVER = "Check that `nvidia-smi` lists a GPU, or run the ONNX file on the CPU."
+NO_DRIVER = "Check that `nvidia-smi` lists a GPU, or use --device cpu."
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vggdeploy.errors import DeviceError
-from vggdeploy.runtime.tensorrt import driver
+from vggdeploy.runtime import driver
 from vggdeploy.runtime.tensorrt.cuda import ADAPTERS, installed_adapters, open_cuda
 
 pytestmark = pytest.mark.gpu

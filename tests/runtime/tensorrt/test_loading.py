@@ -11,8 +11,8 @@ import pytest
 import vggdeploy
 from vggdeploy.engine.profiles import BuildOptions
 from vggdeploy.errors import ArtifactError, DeviceError, UsageError
+from vggdeploy.runtime.driver import Gpu
 from vggdeploy.runtime.tensorrt.backend import TensorRTBackend
-from vggdeploy.runtime.tensorrt.driver import Gpu
 from vggdeploy.runtime.tensorrt.sidecar import sidecar_path
 
 
@@ -127,7 +127,7 @@ def test_importing_the_back_end_loads_no_heavy_library():
     script = """
 import sys
 from vggdeploy.runtime.tensorrt import backend, vendor
-vendor.installed(), vendor.gpu_usable()
+vendor.installed()
 print(sorted({"torch", "onnx", "tensorrt", "tensorrt_rtx", "pycuda", "cuda.bindings"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

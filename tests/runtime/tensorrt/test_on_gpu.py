@@ -15,7 +15,9 @@ from tests.doubles.machine import Machine, require_adapter
 from vggdeploy.engine.builder import build_engine
 from vggdeploy.engine.profiles import BuildOptions
 from vggdeploy.errors import DeviceError, ShapeError
-from vggdeploy.runtime.tensorrt import cuda, driver, vendor
+from vggdeploy.runtime import driver
+from vggdeploy.runtime.devices import gpu_count
+from vggdeploy.runtime.tensorrt import cuda, vendor
 from vggdeploy.runtime.tensorrt.backend import TensorRTBackend
 
 pytestmark = pytest.mark.gpu
@@ -57,7 +59,7 @@ def backend(adapter, engine):
 
 
 def test_the_driver_describes_the_gpu_as_torch_does():
-    assert vendor.gpu_usable()
+    assert gpu_count()
     assert driver.describe(0) == driver.Gpu(
         torch.cuda.get_device_name(0), "{}.{}".format(*torch.cuda.get_device_capability(0))
     )

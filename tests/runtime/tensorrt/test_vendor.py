@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from vggdeploy.errors import DeviceError, UsageError
-from vggdeploy.runtime.tensorrt import cuda, driver, vendor
+from vggdeploy.runtime import driver
+from vggdeploy.runtime.devices import gpu_count
+from vggdeploy.runtime.tensorrt import cuda, vendor
 
 
 @pytest.fixture
@@ -71,7 +73,7 @@ def test_a_broken_pycuda_is_named(install):
 
 
 def test_a_machine_with_no_gpu_says_so():
-    if torch.cuda.is_available() or vendor.gpu_usable():
+    if torch.cuda.is_available() or gpu_count():
         pytest.skip("this machine has a GPU")
     with pytest.raises(DeviceError, match="nvidia-smi"):
         driver.describe(0)

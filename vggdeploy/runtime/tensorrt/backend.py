@@ -13,9 +13,10 @@ from vggdeploy.errors import ArtifactError, DeviceError, ShapeError, UsageError
 from vggdeploy.files import StrPath
 from vggdeploy.layers import map_size
 from vggdeploy.manifest import LOGITS, SCORE_MAP
+from vggdeploy.runtime import driver
 from vggdeploy.runtime.backend import OUTPUTS, check_request, check_size
 from vggdeploy.runtime.devices import cuda_index, parse_device
-from vggdeploy.runtime.tensorrt import cuda, driver, vendor
+from vggdeploy.runtime.tensorrt import cuda, vendor
 from vggdeploy.runtime.tensorrt.device_arrays import as_device_array
 from vggdeploy.runtime.tensorrt.session import Session
 from vggdeploy.runtime.tensorrt.shapes import Shape, spell

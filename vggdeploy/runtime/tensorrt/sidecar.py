@@ -9,7 +9,7 @@ from typing import Any
 
 from vggdeploy.errors import ArtifactError
 from vggdeploy.manifest import Manifest
-from vggdeploy.runtime.tensorrt.driver import Gpu
+from vggdeploy.runtime.driver import Gpu
 from vggdeploy.runtime.tensorrt.shapes import Profile
 
 FORMAT_VERSION = 1

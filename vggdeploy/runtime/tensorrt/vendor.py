@@ -6,12 +6,11 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from vggdeploy.errors import DeviceError
-from vggdeploy.runtime.tensorrt import driver
 
 MODULES = ("tensorrt", "tensorrt_rtx")
 OLDEST = (10, 3)
 INSTALL = (
-    "Install it with `pip install 'vggdeploy[tensorrt]'`, or `pip install 'vggdeploy[rtx]'` for a GeForce card. "
+    "Run `pip install tensorrt cuda-bindings`; for a GeForce card, tensorrt-rtx-cu13 may stand for tensorrt. "
     "On a Jetson, make the virtual environment with --system-site-packages to reach JetPack's own."
 )
 
@@ -33,13 +32,6 @@ def load() -> ModuleType:
     if not is_rtx(trt) and _version(trt) < OLDEST:
         raise DeviceError(f"Found {release(trt)}, but engines need {OLDEST[0]}.{OLDEST[1]} or later. {INSTALL}")
     return trt
-
-
-def gpu_usable() -> bool:
-    try:
-        return driver.device_count() > 0
-    except DeviceError:
-        return False
 
 
 def is_rtx(trt: ModuleType) -> bool:

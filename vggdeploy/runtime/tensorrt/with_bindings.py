@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from vggdeploy.errors import DeviceError
-from vggdeploy.runtime.tensorrt.driver import NO_DRIVER, failure
+from vggdeploy.runtime.driver import NO_DRIVER, failure
 
 
 def _call(name: str, *arguments: object) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pycuda.driver as cu
 
 from vggdeploy.errors import DeviceError
-from vggdeploy.runtime.tensorrt.driver import NO_DRIVER, call, failure
+from vggdeploy.runtime.driver import NO_DRIVER, call, failure
 
 NON_BLOCKING = 1  # CUstream_flags
 CAPTURE_RELAXED = 2  # CUstreamCaptureMode

@@ -1,0 +1,32 @@
+# Both targets make the virtual environment if it is missing.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PHOTO ?= $(shell $(BIN)/python -c "from matplotlib import cbook; print(cbook.get_sample_data('grace_hopper.jpg', False))")
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.installed
+	$(BIN)/vggdeploy export --fp16 --no-engine -o out/vgg16-fp16.onnx
+	$(BIN)/vggdeploy predict out/vgg16-fp16.onnx "$(PHOTO)"
+	$(BIN)/python benchmarks/latency.py
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable ".[dev,rtx]"
+	touch $@ $(VENV)/.installed
