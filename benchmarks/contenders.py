@@ -48,8 +48,8 @@ def our_contender(name: str, backend: Backend, resident: bool = False) -> Conten
 
 
 def normalised(images: np.ndarray) -> np.ndarray:
-    planes = ((images - np.float32(TORCHVISION_MEAN)) / np.float32(TORCHVISION_STD)).transpose(0, 3, 1, 2)
-    return np.ascontiguousarray(planes)
+    planes = ((images - np.array(TORCHVISION_MEAN)) / TORCHVISION_STD).transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(planes, np.float32)
 
 
 def torch_contender(name: str, model: Callable[[torch.Tensor], torch.Tensor], device: str, half: bool) -> Contender:

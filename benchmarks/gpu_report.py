@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import latency
-import numpy as np
 import peers
 import torch
 import typer
@@ -32,7 +31,7 @@ from vggdeploy.metrics import relative_error
 from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
 from vggdeploy.runtime.classifier import Classifier
-from vggdeploy.synthetic import scene, write_scenes
+from vggdeploy.synthetic import scene_batch, write_scenes
 
 LIMIT_SECONDS = 470
 ROOT = Path(__file__).resolve().parents[1]
@@ -61,8 +60,9 @@ def tests(host: Host, work: Path) -> Result:
 
 def parity(host: Host, work: Path) -> Result:
     """Full-size VGG-16 on the GPU against PyTorch on the CPU."""
-    network, rows = vgg16(), []
-    batches = [np.stack([scene(width, height, seed) for seed in (1, 2)]) for width, height in ((224, 224), (333, 257))]
+    network = vgg16()
+    rows: list[Result] = []
+    batches = [scene_batch(2, 224, 224), scene_batch(2, 257, 333)]
     with torch.inference_mode():
         expected = [network.score_map(torch.from_numpy(batch)).numpy() for batch in batches]
     for precision in PRECISIONS[host.runtime]:
@@ -78,9 +78,9 @@ def parity(host: Host, work: Path) -> Result:
 
 def mixed_shapes(host: Host, work: Path) -> Result:
     """Forty aspect ratios that the runtime has not met, the same again, and then JPEG files through Classifier."""
-    precision = "fp16" if "fp16" in PRECISIONS[host.runtime] else "fp32"
+    precision = min(PRECISIONS[host.runtime], key=lambda each: each != "fp16")
     backend = host.open(vgg16(), precision, work)
-    batches = [np.stack([scene(260 + 5 * step, 256, step)] * 2) for step in range(41)]
+    batches = [scene_batch(2, 256, 260 + 5 * step) for step in range(41)]
     backend.run(batches.pop())
     rows = [
         {"what": name, **asdict(Timing.of([time_once(lambda batch=batch: backend.run(batch)) for batch in batches]))}  # type: ignore[misc]

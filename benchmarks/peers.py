@@ -22,7 +22,7 @@ from vggdeploy.metrics import top_classes
 from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
 from vggdeploy.sampling import centre_crops, split_folder
-from vggdeploy.synthetic import scene
+from vggdeploy.synthetic import scene_batch
 
 CPU_SHAPES = ((1, 224, 224), (8, 224, 224), (2, 384, 512))
 GPU_SHAPES = ((1, 224, 224), (64, 224, 224), (2, 384, 512))
@@ -52,7 +52,7 @@ def race(entrants: Sequence[Contender | Skipped], shapes: Sequence[tuple[int, in
     keys = ["×".join(map(str, shape)) for shape in shapes]
     for key, (count, height, width) in zip(keys, shapes, strict=True):
         note(f"Timing {key}")
-        images = np.stack([np.asarray(scene(width, height, seed)) for seed in range(count)])
+        images = scene_batch(count, height, width)
         works = {str(place): each.bind(images) for place, each in enumerate(contenders)}
         for row, timing in zip(rows, time_in_turn(works, seconds, warm_up=5).values(), strict=True):
             row[key] = asdict(timing)

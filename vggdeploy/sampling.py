@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -28,3 +29,15 @@ def centre_crops(paths: Sequence[Path], manifest: Manifest) -> list[np.ndarray]:
     """The pixels that inference would give the network."""
     method = Method.for_model(manifest, "center")
     return [render(image, method.views(image.size))[0].copy() for image in map(load_image, paths)]
+
+
+def mixed_views(paths: Sequence[Path], manifest: Manifest) -> list[np.ndarray]:
+    """A view of each image, crops and whole images in turn: away from a crop's zero padding, activations run higher."""
+    scale = manifest.test_scale
+    turns = [("center", scale), ("dense", scale), ("center", scale), ("dense", 2 * scale)]
+    views = []
+    for (name, side), image in zip(cycle(turns), map(load_image, paths)):
+        (pixels,) = render(image, Method.for_model(manifest, name, [side], flip=False).views(image.size))
+        top, left = (max(0, length - max(3 * scale // 2, 192)) // 2 for length in pixels.shape[:2])  # bounds the cost
+        views.append(pixels[top : pixels.shape[0] - top, left : pixels.shape[1] - left].copy())
+    return views

@@ -18,6 +18,10 @@ def scene(width: int, height: int, seed: int = 0) -> Image.Image:
     return Image.fromarray(np.clip(total + 120, 0, 255).astype(np.uint8))
 
 
+def scene_batch(count: int, height: int, width: int) -> np.ndarray:
+    return np.stack([np.asarray(scene(width, height, seed)) for seed in range(count)])
+
+
 def write_scenes(folder: Path, count: int, short_side: int = 375) -> list[Path]:
     """JPEG files in the aspect ratios of common cameras."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ def importable(monkeypatch):
 
 
 def test_latency_reports_every_method_in_each_precision(checkpoint, tmp_path):
-    options = ["--model", checkpoint, "--device", "cpu", "--seconds", "0", "--json", tmp_path / "a.json"]
+    options = [checkpoint, "--device", "cpu", "--seconds", "0", "--json", tmp_path / "a.json"]
     subprocess.run([sys.executable, FOLDER / "latency.py", *options], check=True)
     report = json.loads((tmp_path / "a.json").read_text())
     rows = {(row["method"], row["precision"]): row for row in report["rows"]}

@@ -84,7 +84,7 @@ def test_fp16_is_half_the_size(exported):
 
 @pytest.mark.parametrize("name", ["vgg11", "vgg11_lrn"])
 def test_fp16_overflow_is_rescaled_away(name, tmp_path):
-    network = changed(Network.random(describe(name, 7, width=0.125, crop=64)), conv1_1_weight=4e4, conv3_1_weight=3e4)
+    network = changed(Network.random(describe(name, 7, width=0.125, crop=64)), conv1_1_weight=600, conv3_1_weight=1e5)
     export_onnx(network, tmp_path / "a.onnx", precision="fp16")
     assert error_against(network, tmp_path / "a.onnx", (1, 70, 99)) < 1e-2
     # On a CPU the runtime widens fp16 between layers, so each one is made an output to see what a GPU would hold.

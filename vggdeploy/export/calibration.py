@@ -41,12 +41,12 @@ class Activation:
 
 
 @torch.inference_mode()
-def calibrate(network: Network, crops: Sequence[np.ndarray], progress: Progress = silent) -> dict[str, Activation]:
+def calibrate(network: Network, views: Sequence[np.ndarray], progress: Progress = silent) -> dict[str, Activation]:
     """The input of each convolution and LRN of a folded network."""
     generator = torch.Generator().manual_seed(0)
     values, means = defaultdict(list), defaultdict(list)
-    for crop in track(crops, "Calibrating", progress):
-        x = network.normalise(torch.from_numpy(crop[None].copy()))
+    for view in track(views, "Calibrating", progress):
+        x = network.normalise(torch.from_numpy(view[None].copy()))
         for layer, module in zip(network.manifest.layers, network.layers, strict=True):
             if layer.kind in ("conv", "lrn"):
                 rows = x.permute(0, 2, 3, 1).flatten(0, 2)

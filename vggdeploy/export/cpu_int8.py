@@ -35,7 +35,7 @@ class CpuInt8(Int8Lowering):
         return grids
 
     def normalise(self) -> str:
-        mean, std = np.float32([*self.manifest.mean, 0]), np.float32([*self.manifest.std, 1])
+        mean, std = np.array([[*self.manifest.mean, 0], [*self.manifest.std, 1]], np.float32)
         x = self.graph.node("Transpose", "input/planes", INPUT, perm=[0, 3, 1, 2])
         x = self.dequantise(x, self.grid(INPUT_LAYER, 1.0, np.uint8(0)))
         identity = self.weight_limit * np.eye(4, 3, dtype=np.int8)[:, :, None, None]

@@ -18,7 +18,7 @@ from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
 from vggdeploy.progress import Progress, silent
 from vggdeploy.runtime.artifacts import default_target
-from vggdeploy.sampling import centre_crops, split_folder
+from vggdeploy.sampling import centre_crops, mixed_views, split_folder
 
 LEAST_IMAGES, CALIBRATION_IMAGES, HELD_OUT_IMAGES = 8, 128, 64
 
@@ -62,19 +62,19 @@ def export_onnx(
     network = fold(model if isinstance(model, Network) else load_model(model))
     target = (target or default_target()) if precision == "int8" else None
     manifest = replace(network.manifest, precision=precision, target=target)
-    crops, held_out = (centre_crops(paths, manifest) for paths in split)
+    views, held_out = mixed_views(split[0], manifest), centre_crops(split[1], manifest)
     lowering: Lowering
     if precision != "int8":
         lowering = Lowering(network, manifest, choose_gains(network) if precision == "fp16" else None)
     elif target == "cpu":
-        lowering = CpuInt8(network, manifest, calibrate(network, crops, progress))
+        lowering = CpuInt8(network, manifest, calibrate(network, views, progress))
     else:
         lowering = TensorRTInt8(
-            network, manifest, calibrate(network, crops, progress), choose_gains(network, crops[:4])
+            network, manifest, calibrate(network, views, progress), choose_gains(network, views[:4])
         )
 
     with replacing(path) as draft:
         draft.write_bytes(lowering.model().SerializeToString())
         del lowering  # its copy of the weights need not outlive the write
         check = check_file(draft, network, held_out, progress)
-    return Export(path, manifest, check, len(crops))
+    return Export(path, manifest, check, len(views))

@@ -22,11 +22,11 @@ RESCALED_PEAK = 2.0**6
 
 
 @torch.inference_mode()
-def choose_gains(network: Network, crops: Sequence[np.ndarray] = ()) -> dict[str, float]:
-    """The gain of each convolution of a folded network, from its peaks on `crops` and on harsh generated images."""
+def choose_gains(network: Network, views: Sequence[np.ndarray] = ()) -> dict[str, float]:
+    """The gain of each convolution of a folded network, from its peaks on `views` and on harsh generated images."""
     side = network.manifest.min_side
     smooth = np.asarray(scene(side, side))
-    probes = [smooth, (smooth > 120).astype(np.uint8) * 255, *crops]
+    probes = [smooth, (smooth > 120).astype(np.uint8) * 255, *views]
     peaks: dict[str, float] = {}
     for probe in probes:
         x = network.normalise(torch.from_numpy(probe[None].copy()))

@@ -58,7 +58,7 @@ def test_an_unfit_tensorrt_is_not_passed_over(install, source, message):
 def test_nothing_installed(install):
     install()
     assert not vendor.installed()
-    with pytest.raises(DeviceError, match=r"pip install 'vggdeploy\[tensorrt\]'"):
+    with pytest.raises(DeviceError, match="pip install tensorrt cuda-bindings"):
         vendor.load()
     with pytest.raises(DeviceError, match="neither is installed"):
         cuda.open_cuda(0)
