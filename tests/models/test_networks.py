@@ -106,9 +106,10 @@ def test_folding_and_saving_keep_the_function(name, tmp_path):
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_the_head_on_a_crop_is_still_the_convolution(layout):
+@pytest.mark.parametrize("size", [(3, 3), (4, 7)])
+def test_the_head_is_still_the_convolution(size, layout):
     fc6 = Network.random(describe("vgg11", 5, width=0.125, crop=96)).to(memory_format=layout).layers.fc6
-    x = torch.randn(2, 64, 3, 3, generator=torch.Generator().manual_seed(0))
+    x = torch.randn(2, 64, *size, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(fc6(x), torch.conv2d(x, fc6.weight, fc6.bias), rtol=1e-4, atol=1e-5)
 
 

@@ -16,13 +16,15 @@ DROPOUT = 0.5
 
 class Conv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[2:] != self.kernel_size or self.padding != (0, 0):
+        if self.padding != (0, 0):
             return super().forward(x)
-        # On a crop the fc layers have one position, and a matrix product is several times faster than a
-        # convolution. Flattening in the weight's own memory order spares a copy of it.
-        order = (0, 1, 2, 3) if self.weight.is_contiguous() else (0, 2, 3, 1)
-        rows, weight = x.permute(order).flatten(1), self.weight.permute(order).flatten(1)
-        return functional.linear(rows, weight, self.bias)[:, :, None, None]
+        # The fc layers have huge kernels and few positions, where a matrix product over the windows is several
+        # times faster than a convolution. Flattening in the weight's own memory order spares a copy of it.
+        windows = x.permute(0, 2, 3, 1).unfold(1, self.kernel_size[0], 1).unfold(2, self.kernel_size[1], 1)
+        weight: Tensor = self.weight
+        if not weight.is_contiguous():
+            windows, weight = windows.movedim(3, 5), weight.movedim(1, 3)
+        return functional.linear(windows.flatten(3), weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
 class Network(nn.Module):

@@ -97,9 +97,11 @@ class TensorRTBackend:
             ) from error
         engine = runtime.deserialize_cuda_engine(plan)  # the engine keeps its runtime alive
         if engine is None:
+            other = " For a data-centre GPU or a Jetson, first install TensorRT itself." if vendor.is_rtx(trt) else ""
             raise ArtifactError(
                 f"{vendor.release(trt)} refused {self.path}, built for {self.sidecar.gpu or 'any GPU that it lists'}, "
-                f"on {driver.describe(cuda_index(self.device))}. Its own message, above, says why. {self._rebuild()}"
+                f"on {driver.describe(cuda_index(self.device))}. Its own message, above, says why.{other} "
+                f"{self._rebuild()}"
             )
         return engine
 
