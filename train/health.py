@@ -33,7 +33,7 @@ def check_finite(run: Run, finite: bool) -> None:
         raise DivergedError(
             f"The loss became NaN or infinite in epoch {run.state.position.epoch + 1}, at --lr {recipe.lr:g} in "
             f"{run.hardware.precision}. {run.folder / STATE} holds the last finite state. Use --resume, or start "
-            f"again, with --lr {recipe.lr / 10:g} or --clip 5."
+            f"again, with --lr {recipe.lr / 10:g} or --clip 1."
         )
 
 

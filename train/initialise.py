@@ -7,6 +7,8 @@ from vggdeploy.errors import UsageError
 from vggdeploy.models.network import Conv, Network
 
 PAPER_DEVIATION = 0.01
+# Of the whole looks-linear chain. At 1, the first gradients of a full-width net are too large for the paper's rate.
+GAIN = 0.15
 # A's first four convolutions, which have these names and shapes in every deeper net, and its classifier.
 FROM_A = ("conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7", "fc8")
 
@@ -14,6 +16,7 @@ FROM_A = ("conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7", "fc8")
 @torch.no_grad()
 def initialise(network: Network, method: str, seed: int) -> None:
     generator = torch.Generator().manual_seed(seed)
+    hidden = sum(layer.kind == "conv" for layer in network.manifest.layers) - 1
     for name, module in network.layers.named_children():
         if not isinstance(module, Conv) or module.bias is None:
             continue
@@ -23,7 +26,7 @@ def initialise(network: Network, method: str, seed: int) -> None:
         elif method == "paper" or name == "fc8":
             module.weight.normal_(0, PAPER_DEVIATION, generator=generator)
         else:
-            module.weight.copy_(_looks_linear(name, module.weight.shape, generator))
+            module.weight.copy_(_looks_linear(name, module.weight.shape, generator) * GAIN ** (1 / hidden))
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """The command: `python -m train.main`, also installed as `vggdeploy-train`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ OPTIONS: dict[str, list[tuple[str, type, str, str]]] = {
         ("init", str, "NAME", "looks-linear (the default), paper or glorot"),
         ("init-from", str, "MODEL", "take four convolutions and the fc layers from a trained vgg11"),
         ("keep-head", bool, "", "keep the model's classes (the default if the data has exactly those)"),
-        ("freeze", int, "N", "fix blocks 1 to N; 6 adds fc6, 7 adds fc7 (4 with a new head, else 0)"),
+        ("freeze", int, "N", "fix blocks 1 to N; 6 adds fc6, 7 adds fc7 (2 with a new head, else 0)"),
     ],
     "data": [
         ("data", str, "DIR", "class folders, train/ and val/, or WebDataset shards; without it, a demonstration"),
@@ -34,16 +35,16 @@ OPTIONS: dict[str, list[tuple[str, type, str, str]]] = {
         ("class-weights", str, "W", "'balanced', or weights such as cat=2,dog=0.5"),
     ],
     "optimisation (defaults: from scratch; fine-tuning)": [
-        ("epochs", int, "N", "stop after this many in all (when validation stalls; 6)"),
+        ("epochs", int, "N", "stop after this many in all (when validation stalls; 8)"),
         ("batch", int, "N", "images a step, over all processes (256; 16)"),
-        ("lr", float, "F", "learning rate (0.01; 0.001, or 0.0001 if the head is kept)"),
+        ("lr", float, "F", "learning rate (0.01; 0.002, or 0.0001 if the head is kept)"),
         ("schedule", str, "NAME", "plateau or cosine (plateau; cosine)"),
         ("patience", int, "N", "epochs with no gain before the rate is cut (3 to 10, by their length)"),
         ("warmup", int, "N", "steps over which the rate rises (an epoch, at most 500)"),
         ("momentum", float, "F", "of SGD (0.9)"),
         ("weight-decay", float, "F", "L2 penalty (0.0005)"),
         ("dropout", float, "F", "after fc6 and fc7 (0.5)"),
-        ("clip", float, "F", "greatest norm of the gradient (none)"),
+        ("clip", float, "F", "greatest norm of the gradient; 0 for no limit (5 with looks-linear, else 0; 10)"),
         ("seed", int, "N", "decides the weights, split, order, crops and dropout (0)"),
     ],
     "hardware": [
@@ -75,6 +76,9 @@ def parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
     out, resume = options.pop("out", None), options.pop("resume", False)
+    if sys.platform == "linux":
+        # Activations are allocated afresh at each step, and with small pages a CPU spends a fifth of it on faults.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
     def command() -> None:
         from train.run import train  # after parsing, so that --help does not wait for torch

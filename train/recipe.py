@@ -17,11 +17,13 @@ VALIDATIONS = ("center", "dense")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 PAPER_CROP, PAPER_STAGES = 224, ((256, 256), (384, 384), (256, 512))
 
-DEMO = {"width": 0.25, "crop": 32, "batch": 64, "schedule": "cosine", "epochs": 8, "clip": 2.0}
-FINE_TUNING = {"batch": 16, "lr": 1e-3, "schedule": "cosine", "epochs": 6}
+DEMO = {"width": 0.25, "crop": 32, "batch": 64, "schedule": "cosine", "epochs": 8}
+# With no batch norm to absorb it, one spike in the gradient can end a run.
+LOOKS_LINEAR = {"clip": 5.0}
+FINE_TUNING = {"batch": 16, "lr": 2e-3, "schedule": "cosine", "epochs": 8, "clip": 10.0}
 # A model that keeps its head is near a minimum already, and a large step would throw that away.
 KEPT_HEAD = {"lr": 1e-4, "freeze": 0}
-NEW_HEAD = {"freeze": 4}
+NEW_HEAD = {"freeze": 2}
 
 # The rest define the run: with another value, the saved weights and position would mean something else.
 CHANGEABLE = {"epochs", "lr", "clip", "patience", "data", "val", "labels", "teacher"}
@@ -62,7 +64,7 @@ class Recipe:
     schedule: str = "plateau"
     patience: int | None = None
     warmup: int | None = None
-    clip: float | None = None
+    clip: float = 0.0
     seed: int = 0
 
     device: str | None = None
@@ -77,8 +79,8 @@ class Recipe:
             if getattr(self, name) is not None:
                 require_choice(flag(name), getattr(self, name), allowed)
         for names, passes, rule in (
-            ("epochs batch lr patience clip micro_batch", lambda x: 0 < x < math.inf, "above 0"),
-            ("weight_decay color_shift warmup seed workers", lambda x: 0 <= x < math.inf, "0 or more"),
+            ("epochs batch lr patience micro_batch", lambda x: 0 < x < math.inf, "above 0"),
+            ("weight_decay color_shift warmup clip seed workers", lambda x: 0 <= x < math.inf, "0 or more"),
             ("momentum dropout", lambda x: 0 <= x < 1, "at least 0 and below 1"),
             ("val_fraction", lambda x: 0 < x < 1, "between 0 and 1"),
             ("freeze", lambda x: 0 <= x <= 7, "from 0 to 7"),
@@ -111,8 +113,9 @@ class Recipe:
             for name in names.split():
                 if applies and given.get(name):
                     raise UsageError(f"{flag(name)} {reason}.")
-        defaults = FINE_TUNING if tuning else {} if given.get("data") else DEMO
-        return cls(**{**defaults, **given})
+        defaults: dict[str, Any] = FINE_TUNING if tuning else {} if given.get("data") else DEMO
+        guard = LOOKS_LINEAR if not tuning and given.get("init", cls.init) == "looks-linear" else {}
+        return cls(**{**guard, **defaults, **given})
 
     def resumed(self, given: Mapping[str, Any], folder: object) -> "Recipe":
         """This saved recipe with the options of a `--resume` command."""
@@ -128,6 +131,9 @@ class Recipe:
 
     def stages(self, manifest: Manifest) -> tuple[tuple[int, int], ...]:
         """The least and greatest S of each stage."""
+        if self.scale is None and self.start and not self.keep_head:
+            # A few images need all the variety they can get: the widest jitter that keeps the model's test scale.
+            return ((manifest.min_side, 2 * manifest.test_scale - manifest.min_side),)
         if self.scale is None:
             return PAPER_STAGES if not self.start and self.crop == PAPER_CROP else (manifest.train_scale,)
         found = [re.fullmatch(r"(\d+)(?:-(\d+))?", stage.strip()) for stage in self.scale.split(",")]

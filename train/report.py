@@ -29,7 +29,8 @@ def plan(run: Run) -> str:
         f"{run.state.images:,} training and {len(run.data.val.names):,} validation images ({run.val_method}); "
         f"crop {manifest.min_side}, S {' then '.join(map(describe_scale, run.stages))}",
         f"SGD: batch {run.loader.batch}, lr {recipe.lr:g} ({recipe.schedule}), momentum {recipe.momentum:g}, "
-        f"weight decay {recipe.weight_decay:g}, dropout {recipe.dropout:g}",
+        f"weight decay {recipe.weight_decay:g}, dropout {recipe.dropout:g}"
+        + (f", gradient clipped at {recipe.clip:g}" if recipe.clip else ""),
         f"{run.world.size} × {run.world.device.type}, {hardware.precision}{', compiled' * hardware.compile}; "
         f"passes a step: {run.loader.passes}; loader processes: {hardware.workers}; writing to {run.folder}",
     ]

@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
+import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from vggdeploy.errors import VggDeployError
@@ -16,7 +17,14 @@ def interleave(read: Callable[[int], Iterator[T]], workers: int, pin: bool) -> G
     if not workers:
         yield from read(0)
         return
-    loader = DataLoader(_Readers(read), batch_size=None, num_workers=workers, pin_memory=pin, worker_init_fn=_deafen)
+    loader = DataLoader(
+        _Readers(read),
+        batch_size=None,
+        num_workers=workers,
+        pin_memory=pin,
+        worker_init_fn=_deafen,
+        generator=torch.Generator(),  # it draws a seed, which must not disturb dropout's stream
+    )
     results: Any = iter(loader)
     try:
         for result in results:
