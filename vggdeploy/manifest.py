@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from vggdeploy.errors import ArtifactError
 from vggdeploy.layers import Layer
@@ -14,7 +14,9 @@ INPUT, LOGITS, SCORE_MAP = "image", "logits", "score_map"
 
 Precision = Literal["fp32", "fp16", "int8"]
 Target = Literal["cpu", "tensorrt"]
+InputType = Literal["uint8", "float"]
 Rgb = tuple[float, float, float]
+Side = TypeVar("Side", int, str)  # a size, or the name of a free one
 
 TORCHVISION_MEAN: Rgb = (123.675, 116.28, 103.53)
 TORCHVISION_STD: Rgb = (58.395, 57.12, 57.375)
@@ -33,11 +35,15 @@ class Manifest:
     precision: Precision = "fp32"
     target: Target | None = None  # int8 only: the other precisions suit every host
     compression: dict[str, Any] | None = None
+    input: InputType = "uint8"  # RGB in 0–255 either way: uint8 is [N, H, W, 3], float is [N, 3, H, W]
 
     @property
     def test_scale(self) -> int:
         """The paper's Q (section 4.1): S if it was fixed, else the middle of its range."""
         return sum(self.train_scale) // 2
+
+    def input_shape(self, batch: Side, height: Side, width: Side) -> tuple[Side | int, ...]:
+        return (batch, 3, height, width) if self.input == "float" else (batch, height, width, 3)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT_VERSION, **asdict(self)}, separators=(",", ":"))

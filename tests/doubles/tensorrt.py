@@ -107,7 +107,7 @@ class IExecutionContext:
         return True
 
     def set_input_shape(self, name, shape):
-        least, most = ((*bound, 3) for bound in self._engine._profiles[self._profile])
+        least, most = (self._engine._manifest.input_shape(*bound) for bound in self._engine._profiles[self._profile])
         inside = all(low <= size <= high for low, size, high in zip(least, shape, most, strict=True))
         if self._fails("set_input_shape") or name != INPUT or not inside:
             return False
@@ -115,7 +115,8 @@ class IExecutionContext:
         return True
 
     def get_tensor_shape(self, name):
-        manifest, (batch, height, width, _) = self._engine._manifest, self._shape
+        manifest, batch = self._engine._manifest, self._shape[0]
+        height, width = self._shape[2:] if manifest.input == "float" else self._shape[1:3]
         logits = (batch, len(manifest.labels))
         maps = (*logits, *map_size(manifest.layers, height, width))
         return list({INPUT: self._shape, LOGITS: logits, SCORE_MAP: maps}[name])  # like Dims, not a tuple
@@ -141,12 +142,13 @@ class IExecutionContext:
         assert not device.capturing or self._settled == state, "the first run at a shape can't be captured"
         self._settled = state
         addresses, memory, context = dict(self._addresses), self._memory, weakref.ref(self)
+        pixel = np.dtype(np.float32 if self._engine._manifest.input == "float" else np.uint8)
 
         def kernels():
             assert context() is not None, "the context of this work is destroyed"
             assert (context()._profile, context()._shape) == state, "the context was changed under this work"
             device.require_memory(*memory)
-            images = device.read(addresses[INPUT], math.prod(state[1])).reshape(state[1])
+            images = device.read(addresses[INPUT], pixel.itemsize * math.prod(state[1])).view(pixel).reshape(state[1])
             for name, array in zip((LOGITS, SCORE_MAP), session.run([LOGITS, SCORE_MAP], {INPUT: images}), strict=True):
                 device.write(addresses[name], np.ascontiguousarray(array))
 

@@ -7,7 +7,7 @@ from typer import Option
 from vggdeploy.cli import options
 from vggdeploy.cli.console import note, progress_bar
 from vggdeploy.errors import UsageError, VggDeployError
-from vggdeploy.manifest import Precision, Target
+from vggdeploy.manifest import InputType, Precision, Target
 from vggdeploy.runtime.devices import gpu_count
 
 
@@ -17,6 +17,9 @@ def export(
     int8: Annotated[bool, Option("--int8", help="8-bit integers; needs --calib.")] = False,
     calib: Annotated[Path | None, Option(help="A folder of typical images, for --int8.")] = None,
     target: options.TargetName = None,
+    input_type: Annotated[
+        str, Option("--input", help="uint8 [N, H, W, 3], or float [N, 3, H, W] for hosts that can't feed uint8.")
+    ] = "uint8",
     engine: Annotated[
         bool | None, Option(help="Build a TensorRT engine too.", show_default="if TensorRT is installed")
     ] = None,
@@ -44,10 +47,11 @@ def export(
     with progress_bar() as progress:
         result = export_onnx(
             load_model(model, random_weights=True) if random_weights else model,
-            output or f"{name}-{precision}.onnx",
+            output or f"{name}-{precision}{'-float' * (input_type == 'float')}.onnx",
             precision=precision,
             target=cast(Target | None, target),
             calibration=calib,
+            input_type=cast(InputType, input_type),
             progress=progress,
         )
     check, kind = result.check, f"int8 for {result.manifest.target}" if int8 else precision

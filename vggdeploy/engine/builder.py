@@ -37,7 +37,7 @@ def build_engine(onnx_path: StrPath, output: StrPath | None = None, options: Bui
     with replacing(path) as plan_draft, replacing(sidecar_path(path)) as sidecar_draft:
         plan_draft.touch()  # a folder that can't be written should fail now, not after minutes of building
         with _target_gpu(trt, options.device) as gpu:
-            plan = memoryview(_build(trt, graph, source, profiles, options, gpu))
+            plan = memoryview(_build(trt, graph, manifest, source, profiles, options, gpu))
         origin = _relative(source, path.parent)
         sidecar = Sidecar(
             manifest, plan.nbytes, digest(plan), vendor.release(trt), gpu, profiles, origin, options.changed()
@@ -103,6 +103,7 @@ def _logger(trt: ModuleType) -> Any:
 def _build(
     trt: ModuleType,
     graph: bytes,
+    manifest: Manifest,
     source: Path,
     profiles: Sequence[Profile],
     options: BuildOptions,
@@ -131,7 +132,7 @@ def _build(
     config = _configure(trt, builder, options, gpu)
     for profile in profiles:
         ranges = builder.create_optimization_profile()
-        ranges.set_shape(INPUT, (*profile.least, 3), (*profile.tuned, 3), (*profile.most, 3))
+        ranges.set_shape(INPUT, *(manifest.input_shape(*box) for box in (profile.least, profile.tuned, profile.most)))
         if config.add_optimization_profile(ranges) < 0:
             raise ExportError(refusal(f"take the profile {profile}", "Choose other sizes."))
     plan = builder.build_serialized_network(network, config)

@@ -36,8 +36,12 @@ class CpuInt8(Int8Lowering):
 
     def normalise(self) -> str:
         mean, std = np.array([[*self.manifest.mean, 0], [*self.manifest.std, 1]], np.float32)
-        x = self.graph.node("Transpose", "input/planes", INPUT, perm=[0, 3, 1, 2])
-        x = self.dequantise(x, self.grid(INPUT_LAYER, 1.0, np.uint8(0)))
+        levels = self.grid(INPUT_LAYER, 1.0, np.uint8(0))
+        if self.manifest.input == "float":
+            x = self.quantise(INPUT, levels)
+        else:
+            x = self.graph.node("Transpose", "input/planes", INPUT, perm=[0, 3, 1, 2])
+        x = self.dequantise(x, levels)
         identity = self.weight_limit * np.eye(4, 3, dtype=np.int8)[:, :, None, None]
         x = self.integer_conv(INPUT_LAYER, x, 1.0, identity, 1 / (self.weight_limit * std), -mean / std)
         return self.hand_to(self.manifest.layers[0], x)

@@ -12,7 +12,7 @@ from vggdeploy.export.halving import choose_gains
 from vggdeploy.export.lowering import Lowering
 from vggdeploy.export.quantisation import TensorRTInt8
 from vggdeploy.files import StrPath, check_output, replacing
-from vggdeploy.manifest import Manifest, Precision, Target
+from vggdeploy.manifest import InputType, Manifest, Precision, Target
 from vggdeploy.models.folding import fold
 from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
@@ -38,6 +38,7 @@ def export_onnx(
     precision: Precision = "fp32",
     target: Target | None = None,
     calibration: StrPath | None = None,
+    input_type: InputType = "uint8",
     progress: Progress = silent,
 ) -> Export:
     """Write `model` (a network, an architecture, a Hugging Face id or a checkpoint) as one ONNX file.
@@ -46,6 +47,7 @@ def export_onnx(
     has passed its check against PyTorch.
     """
     require_choice("precision", precision, get_args(Precision))
+    require_choice("input type", input_type, get_args(InputType))
     if target is not None:
         require_choice("target", target, get_args(Target))
     if precision == "int8" and calibration is None:
@@ -61,7 +63,7 @@ def export_onnx(
 
     network = fold(model if isinstance(model, Network) else load_model(model))
     target = (target or default_target()) if precision == "int8" else None
-    manifest = replace(network.manifest, precision=precision, target=target)
+    manifest = replace(network.manifest, precision=precision, target=target, input=input_type)
     views, held_out = mixed_views(split[0], manifest), centre_crops(split[1], manifest)
     lowering: Lowering
     if precision != "int8":

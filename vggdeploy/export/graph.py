@@ -17,7 +17,8 @@ class Graph:
 
     def __init__(self, manifest: Manifest) -> None:
         classes = len(manifest.labels)
-        inputs = [helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", "height", "width", 3])]
+        pixel = TensorProto.FLOAT if manifest.input == "float" else TensorProto.UINT8
+        inputs = [helper.make_tensor_value_info(INPUT, pixel, manifest.input_shape("batch", "height", "width"))]
         outputs = [
             helper.make_tensor_value_info(LOGITS, TensorProto.FLOAT, ["batch", classes]),
             helper.make_tensor_value_info(SCORE_MAP, TensorProto.FLOAT, ["batch", classes, "rows", "columns"]),

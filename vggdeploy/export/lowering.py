@@ -37,9 +37,9 @@ class Lowering:
 
     def normalise(self) -> str:
         """The mean can't be folded into the first bias, because padding comes after the subtraction."""
-        graph, manifest = self.graph, self.manifest
-        # TensorRT lets only a Cast read uint8.
-        x = graph.node("Transpose", "input/planes", graph.cast("input/float", INPUT, np.float32), perm=[0, 3, 1, 2])
+        graph, manifest, x = self.graph, self.manifest, INPUT
+        if manifest.input == "uint8":  # TensorRT lets only a Cast read uint8
+            x = graph.node("Transpose", "input/planes", graph.cast("input/float", x, np.float32), perm=[0, 3, 1, 2])
         mean, std = (np.array(values, np.float32).reshape(3, 1, 1) for values in (manifest.mean, manifest.std))
         x = graph.node("Sub", "input/centred", x, graph.constant("input/mean", mean))
         return self.narrow("input", graph.node("Mul", "input/normalised", x, graph.constant("input/scale", 1 / std)))

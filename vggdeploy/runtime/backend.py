@@ -42,6 +42,11 @@ def check_request(manifest: Manifest, dtype: Any, shape: Sequence[int], outputs:
         require_choice("output", name, OUTPUTS)
 
 
+def as_input(manifest: Manifest, images: np.ndarray) -> np.ndarray:
+    """uint8 [N, H, W, 3] in the type and layout that this model's graph reads."""
+    return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) if manifest.input == "float" else images
+
+
 def batch_for(manifest: Manifest, device: str, height: int, width: int) -> int:
     """`max_batch` for back ends with no fixed profiles: enough pixels to fill the device, and no more memory."""
     check_size(manifest, height, width)

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from vggdeploy.errors import ArtifactError, DeviceError, UsageError
 from vggdeploy.files import StrPath
 from vggdeploy.manifest import INPUT, Manifest
-from vggdeploy.runtime.backend import OUTPUTS, batch_for, check_request
+from vggdeploy.runtime.backend import OUTPUTS, as_input, batch_for, check_request
 from vggdeploy.runtime.devices import cuda_index, parse_device, require_gpu
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -35,8 +35,9 @@ class OnnxBackend:
         if session is None:
             raise UsageError("This model has been closed. Open it again to run it.")
         check_request(self.manifest, images.dtype, images.shape, outputs)
+        feed = {INPUT: as_input(self.manifest, images)}
         try:
-            return dict(zip(outputs, session.run(list(outputs), {INPUT: images}), strict=False))
+            return dict(zip(outputs, session.run(list(outputs), feed), strict=False))
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise DeviceError(f"ONNX Runtime failed on {list(images.shape)} on {self.device}: {error}") from error
 

@@ -14,7 +14,7 @@ from vggdeploy.files import StrPath
 from vggdeploy.layers import map_size
 from vggdeploy.manifest import LOGITS, SCORE_MAP
 from vggdeploy.runtime import driver
-from vggdeploy.runtime.backend import OUTPUTS, check_request, check_size
+from vggdeploy.runtime.backend import OUTPUTS, as_input, check_request, check_size
 from vggdeploy.runtime.devices import cuda_index, parse_device
 from vggdeploy.runtime.tensorrt import cuda, vendor
 from vggdeploy.runtime.tensorrt.device_arrays import as_device_array
@@ -71,6 +71,13 @@ class TensorRTBackend:
         array = as_device_array(images) or np.asarray(images)
         check_request(self.manifest, array.dtype, array.shape, outputs)
         batch, height, width, _ = array.shape
+        if isinstance(array, np.ndarray):
+            array = as_input(self.manifest, array)
+        elif self.manifest.input == "float":
+            raise ShapeError(
+                f"Got an array on the GPU, but {self.path} reads float planes, which are made on the host. "
+                "Pass a NumPy array, or export without --input float."
+            )
         logits = (batch, len(self.manifest.labels))
         shapes = {LOGITS: logits, SCORE_MAP: (*logits, *map_size(self.manifest.layers, height, width))}
         return self._session.run(array, self._profile_for((batch, height, width)), shapes, outputs)

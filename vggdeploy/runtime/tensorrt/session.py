@@ -57,9 +57,9 @@ class Session:
             self._cuda.close()
 
     def _upload(self, images: np.ndarray) -> int:
-        address = self.executor.buffers.device(INPUT, images.size)
-        host = self.executor.buffers.pinned(INPUT, images.size)
-        np.copyto(host.reshape(images.shape), images)
+        address = self.executor.buffers.device(INPUT, images.nbytes)
+        host = self.executor.buffers.pinned(INPUT, images.nbytes)
+        np.copyto(host.view(images.dtype).reshape(images.shape), images)
         self._cuda.upload(address, host)
         return address
 
