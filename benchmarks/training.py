@@ -160,7 +160,12 @@ def _rows(
     part: str, works: Mapping[str, Callable[[], object]], images: Mapping[str, int], world: World, **timing: Any
 ) -> list[dict[str, Any]]:
     def awaited(work: Callable[[], object]) -> Callable[[], object]:
-        return (lambda: (work(), torch.cuda.synchronize(world.device))) if world.device.type == "cuda" else work
+        def run() -> None:
+            work()
+            if world.device.type == "cuda":
+                torch.cuda.synchronize(world.device)
+
+        return run
 
     note(f"Timing the {part}.")
     tuned, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True  # for every loop alike

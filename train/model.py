@@ -88,7 +88,7 @@ def pixel_statistics(source: Source, seed: int) -> tuple[Rgb, Rgb]:
 def _names(classes: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Labels and synsets: folders named by ImageNet's synsets get its readable names."""
     if len(classes) < 2:
-        raise DataError(f"The data has only the class {classes[0]!r}, and a classifier needs two. Check --data.")
+        raise DataError(f"A new classifier needs two classes or more, and the data has {list(classes)}. Check --data.")
     if all(re.fullmatch(r"n\d{8}", name) for name in classes):
         from vggdeploy.models.published import imagenet_classes
 
