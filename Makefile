@@ -1,10 +1,10 @@
-# Both targets make the virtual environment if it is missing.
+# Each target makes the virtual environment if it is missing.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PHOTO ?= $(shell $(BIN)/python -c "from matplotlib import cbook; print(cbook.get_sample_data('grace_hopper.jpg', False))")
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: $(VENV)/.installed
 	$(BIN)/vggdeploy export --fp16 --no-engine -o out/vgg16-fp16.onnx
@@ -13,6 +13,14 @@ demo: $(VENV)/.installed
 
 test: lint
 	$(BIN)/pytest
+
+# With the C++ tests, which `test` skips by name. docs/embedding.md lists the system packages that they need.
+test-all: build/onnxruntime/.installed
+	ONNXRUNTIME_ROOT="$(CURDIR)/build/onnxruntime" CMAKE_BUILD_PARALLEL_LEVEL=$$(getconf _NPROCESSORS_ONLN) $(MAKE) test
+
+build/onnxruntime/.installed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --channel conda-forge "onnxruntime-cpp=1.24.2=*cpu"
+	touch $@
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

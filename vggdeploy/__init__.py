@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from vggdeploy.export.exporter import export_onnx as export_onnx
     from vggdeploy.models.checkpoint import save_checkpoint as save_checkpoint
     from vggdeploy.models.loading import load_model as load_model
+    from vggdeploy.package.packager import package_model as package_model
     from vggdeploy.runtime.artifacts import open_backend as open_backend
     from vggdeploy.runtime.classifier import Classifier as Classifier
     from vggdeploy.runtime.evaluation import evaluate as evaluate
@@ -26,6 +27,7 @@ _HOMES = {
     "export_onnx": "export.exporter",
     "load_model": "models.loading",
     "open_backend": "runtime.artifacts",
+    "package_model": "package.packager",
     "save_checkpoint": "models.checkpoint",
 }
 __all__ = list(_HOMES)

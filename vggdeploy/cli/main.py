@@ -10,10 +10,11 @@ from vggdeploy.cli.console import run_command
 from vggdeploy.cli.doctor import doctor
 from vggdeploy.cli.evaluate import evaluate
 from vggdeploy.cli.export import export
+from vggdeploy.cli.package import package
 from vggdeploy.cli.predict import predict
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (export, build, predict, evaluate, doctor):
+for command in (export, build, predict, evaluate, package, doctor):
     app.command()(command)
 
 

@@ -1,0 +1,88 @@
+// The command line of vggdeploy-classify.
+#pragma once
+
+#include <charconv>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <vggdeploy/vggdeploy.hpp>
+
+inline constexpr const char* usage = R"(Usage: vggdeploy-classify MODEL IMAGE... [OPTION...]
+  --method center|dense   default: dense
+  --scales 256,384        short sides; default: the model's test scale
+  --no-flip               don't average with the mirror image
+  --top N                 classes to show; default: 5
+  --device cpu|cuda:N     default: cuda:0 for an engine, else cpu
+  --threads N             of ONNX Runtime; default: one a core
+  --batch N               files given to the model at once; default: 32
+  --jobs N                threads that read files and share the model; default: 2
+  --json                  a line of JSON for each image, and one on standard error for the times
+)";
+
+struct Arguments {
+  std::string model;
+  std::vector<std::string> files;
+  vggdeploy::Options options;
+  vggdeploy::Request request;
+  std::size_t batch = 32;
+  std::size_t jobs = 2;
+  bool json = false;
+  bool help = false;
+};
+
+inline int positive(const std::string& option, const std::string& text) {
+  int number = 0;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number).ptr != end || number < 1) {
+    throw std::invalid_argument(option + " takes whole numbers from 1 up, not '" + text + "'.");
+  }
+  return number;
+}
+
+inline void set_option(Arguments& given, const std::string& option, const std::string& value) {
+  if (option == "--method") {
+    if (value != "center" && value != "dense") {
+      throw std::invalid_argument("Unknown method '" + value + "'. Choose from: center, dense.");
+    }
+    given.request.method = value == "center" ? vggdeploy::Method::center : vggdeploy::Method::dense;
+  } else if (option == "--scales") {
+    std::istringstream list(value + ",");
+    for (std::string scale; std::getline(list, scale, ',');) given.request.scales.push_back(positive(option, scale));
+  } else if (option == "--top") {
+    given.request.top = positive(option, value);
+  } else if (option == "--device" && !value.empty()) {
+    given.options.device = value;
+  } else if (option == "--threads") {
+    given.options.threads = positive(option, value);
+  } else if (option == "--batch") {
+    given.batch = positive(option, value);
+  } else if (option == "--jobs") {
+    given.jobs = positive(option, value);
+  } else {
+    throw std::invalid_argument("Can't use '" + option + " " + value + "'. See --help.");
+  }
+}
+
+inline Arguments parse_arguments(const std::vector<std::string>& words) {
+  Arguments given;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (word == "--help" || word == "-h") {
+      given.help = true;
+    } else if (word == "--json") {
+      given.json = true;
+    } else if (word == "--no-flip") {
+      given.request.flip = false;
+    } else if (word.rfind("--", 0) == 0) {
+      set_option(given, word, ++i < words.size() ? words[i] : "");
+    } else if (given.model.empty()) {
+      given.model = word;
+    } else {
+      given.files.push_back(word);
+    }
+  }
+  if (given.files.empty() && !given.help) throw std::invalid_argument("Give a model and images. See --help.");
+  return given;
+}

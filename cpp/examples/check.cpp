@@ -1,0 +1,60 @@
+// Proves a deployment: runs a package's sample, and compares the scores with those that Python got.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+
+#include <nlohmann/json.hpp>
+#include <vggdeploy/vggdeploy.hpp>
+
+#include "photo.hpp"
+
+namespace {
+
+// The largest difference, as a share of the largest expected score.
+double difference(const vggdeploy::ScoreMap& found, const nlohmann::json& expected) {
+  const auto scores = expected.at("scores").get<std::vector<float>>();
+  const std::vector shape{found.classes, found.rows, found.columns};
+  if (shape != expected.at("shape").get<std::vector<int>>() || scores.size() != found.scores.size()) return INFINITY;
+  double worst = 0, largest = 0;
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    worst = std::max<double>(worst, std::abs(found.scores[i] - scores[i]));
+    largest = std::max<double>(largest, std::abs(scores[i]));
+  }
+  return worst == 0 ? 0 : worst / largest;
+}
+
+bool check(const char* model, const char* sample, const char* expected_path) {
+  std::ifstream file(expected_path);
+  if (!file) throw std::runtime_error(std::string("Can't read ") + expected_path + ". Copy the whole package.");
+  const auto expected = nlohmann::json::parse(file);
+  const vggdeploy::Classifier classifier(model);
+  const Photo photo(sample);
+  std::printf("%s on %s\n", classifier.model().runtime.c_str(), classifier.model().device.c_str());
+
+  bool passed = classifier.model().labels == expected.at("labels").get<std::vector<std::string>>();
+  std::printf("labels: %s\n", passed ? "the same" : "DIFFERENT");
+  for (const char* name : {"center", "dense", "resized"}) {
+    const nlohmann::json& trial = expected.at("trials").at(name);
+    const auto method = trial.at("method") == "center" ? vggdeploy::Method::center : vggdeploy::Method::dense;
+    const double found =
+        difference(classifier.score_maps(photo.image, {method, {trial.at("scale").get<int>()}})[0], trial);
+    const double limit = trial.at("tolerance").get<double>();
+    std::printf("%s: scores differ by %.1e of the largest, %s %g\n", name, found, found <= limit ? "within" : "OVER",
+                limit);
+    passed = passed && found <= limit;
+  }
+  return passed;
+}
+
+}  // namespace
+
+int main(int count, char** words) try {
+  if (count != 4) throw std::invalid_argument("Usage: vggdeploy-check MODEL sample.png expected.json");
+  const bool passed = check(words[1], words[2], words[3]);
+  std::puts(passed ? "PASSED" : "FAILED: this is not the packaged model, or this machine computes it wrongly.");
+  return passed ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "Error: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,116 @@
+// Classifies files and times itself. An unusable file is named, the rest go on, and the exit status is 1.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <deque>
+#include <future>
+
+#include <nlohmann/json.hpp>
+#include <vggdeploy/vggdeploy.hpp>
+
+#include "arguments.hpp"
+#include "photo.hpp"
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Json = nlohmann::ordered_json;
+
+struct Answer {
+  std::string file;
+  std::vector<vggdeploy::Guess> top;
+  std::string problem;
+};
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+// Labels and file names must not drive the terminal.
+std::string printable(std::string text) {
+  std::replace_if(text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 127; }, '?');
+  return text;
+}
+
+std::vector<Answer> classify(const vggdeploy::Classifier& classifier, const std::vector<std::string>& files,
+                             const vggdeploy::Request& request) {
+  std::vector<Answer> answers;
+  try {
+    const std::vector<Photo> photos(files.begin(), files.end());
+    std::vector<vggdeploy::Image> images;
+    for (const Photo& photo : photos) images.push_back(photo.image);
+    const auto predictions = classifier.predict_batch(images, request);
+    for (std::size_t i = 0; i < files.size(); ++i) answers.push_back({files[i], predictions[i].top, ""});
+  } catch (const vggdeploy::Error& error) {
+    if (error.kind() != vggdeploy::Error::Kind::image) throw;
+    if (files.size() == 1) return {{files[0], {}, error.what()}};
+    for (const std::string& file : files) answers.push_back(classify(classifier, {file}, request)[0]);
+  }
+  return answers;
+}
+
+void print(const Answer& answer, bool json) {
+  if (!answer.problem.empty()) {
+    std::fprintf(stderr, "Error: %s\n", printable(answer.file + ": " + answer.problem).c_str());
+  } else if (json) {
+    Json line{{"image", answer.file}, {"top", Json::array()}};
+    for (const auto& guess : answer.top) {
+      line["top"].push_back({{"index", guess.index}, {"label", guess.label}, {"probability", guess.probability}});
+    }
+    std::puts(line.dump(-1, ' ', true, Json::error_handler_t::replace).c_str());
+  } else {
+    std::puts(printable(answer.file).c_str());
+    for (const auto& guess : answer.top) {
+      std::printf("  %5.1f%%  %s\n", 100 * guess.probability, printable(guess.label).c_str());
+    }
+  }
+}
+
+int run(const Arguments& given) {
+  auto start = Clock::now();
+  const vggdeploy::Classifier classifier(given.model, given.options);
+  const double load_ms = milliseconds_since(start);
+
+  start = Clock::now();
+  std::size_t done = 0;
+  std::deque<std::future<std::vector<Answer>>> jobs;  // while one has the model, the others decode and resize
+  for (auto next = given.files.begin(); next != given.files.end() || !jobs.empty(); jobs.pop_front()) {
+    while (next != given.files.end() && jobs.size() < given.jobs) {
+      const auto first = next;
+      next += std::min<std::ptrdiff_t>(given.batch, given.files.end() - first);
+      jobs.push_back(std::async(given.jobs == 1 ? std::launch::deferred : std::launch::async, classify,
+                                std::cref(classifier), std::vector(first, next), given.request));
+    }
+    for (const Answer& answer : jobs.front().get()) {
+      print(answer, given.json);
+      done += answer.problem.empty();
+    }
+  }
+  const double run_ms = milliseconds_since(start);
+
+  const vggdeploy::Model& model = classifier.model();
+  std::fflush(stdout);
+  if (given.json) {
+    const Json times{{"runtime", model.runtime},
+                     {"device", model.device},
+                     {"images", done},
+                     {"load_ms", load_ms},
+                     {"run_ms", run_ms}};
+    std::fprintf(stderr, "%s\n", times.dump().c_str());
+  } else if (done > 0) {
+    std::fprintf(stderr, "%s on %s loaded in %.0f ms. Classified %zu at %.1f ms each, decoding included.\n",
+                 model.runtime.c_str(), model.device.c_str(), load_ms, done, run_ms / static_cast<double>(done));
+  }
+  return done == given.files.size() ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int count, char** words) try {
+  const Arguments given = parse_arguments({words + 1, words + count});
+  if (!given.help) return run(given);
+  std::fputs(usage, stdout);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "Error: %s\n", printable(error.what()).c_str());
+  return 1;
+}

@@ -1,0 +1,117 @@
+// Classifies images with an ONNX file or a TensorRT engine from vggdeploy, with the geometry that Python uses.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace vggdeploy {
+
+// Every failure but std::bad_alloc. A Classifier stays usable after `usage` and `image` errors.
+class Error : public std::runtime_error {
+ public:
+  enum class Kind {
+    usage,     // an option or a request that makes no sense
+    image,     // pixels that can't be used, or a size that the engine was not built for
+    artifact,  // a model that is missing, damaged or made for another machine
+    device,    // a GPU or a vendor's library that can't be had, or that failed
+  };
+
+  Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  Kind kind() const noexcept { return kind_; }
+
+ private:
+  Kind kind_;
+};
+
+// The bytes of one pixel. The fourth, where there is one, is ignored.
+enum class Order { rgb, bgr, rgbx, bgrx };
+
+// The caller's 8-bit pixels, which are read only during the call.
+struct Image {
+  const std::uint8_t* pixels = nullptr;
+  int width = 0;
+  int height = 0;
+  Order order = Order::rgb;
+  std::size_t stride = 0;  // bytes from one row to the next; 0 for rows with no padding
+};
+
+enum class Method { center, dense };
+
+struct Request {
+  Method method = Method::dense;
+  std::vector<int> scales = {};  // short sides to resize to; empty for the model's test scale
+  bool flip = true;              // average with the mirror image; the centre crop never does
+  int top = 5;
+  int least_side = 16;  // a smaller image is an error: enlarged, it would get a confident and empty answer
+};
+
+struct Guess {
+  int index;
+  std::string label;
+  float probability;
+};
+
+struct Prediction {
+  std::vector<Guess> top;            // the best first
+  std::vector<float> probabilities;  // of every class
+};
+
+// Class scores before the softmax, at a stride of 32 pixels of the resized image.
+struct ScoreMap {
+  int classes = 0;
+  int rows = 0;
+  int columns = 0;
+  std::vector<float> scores;  // [classes][rows][columns]
+
+  float at(int index, int row, int column) const {
+    return scores[(static_cast<std::size_t>(index) * rows + row) * columns + column];
+  }
+};
+
+struct Model {
+  std::string architecture;
+  std::string precision;  // fp32, fp16 or int8
+  std::vector<std::string> labels;
+  int min_side = 0;  // the side of a crop, and the least scale
+  int test_scale = 0;
+  std::string runtime;  // such as "TensorRT 10.3.0"
+  std::string device;   // "cpu" or "cuda:N"
+};
+
+struct Options {
+  std::string device = {};  // cpu, cuda or cuda:N; empty for cuda:0 with an engine, and cpu with an ONNX file
+  int threads = 0;          // of ONNX Runtime on the CPU; 0 for one a core
+};
+
+// Any number of threads may share one Classifier: each resizes its own images, and they take turns on the model.
+// Moving or destroying it must not overlap a call. The stream and the model's buffers last as long as it does.
+class Classifier {
+ public:
+  // `path` is FILE.onnx, or FILE.engine with FILE.engine.json beside it.
+  explicit Classifier(const std::filesystem::path& path, const Options& options = {});
+  ~Classifier();
+  Classifier(Classifier&&) noexcept;
+  Classifier& operator=(Classifier&&) noexcept;
+
+  const Model& model() const;
+
+  Prediction predict(const Image& image, const Request& request = {}) const;
+
+  // One prediction for each image. Views of equal size share a batch; one unusable image fails the call.
+  std::vector<Prediction> predict_batch(const std::vector<Image>& images, const Request& request = {}) const;
+
+  // One map for each scale, never mirrored.
+  std::vector<ScoreMap> score_maps(const Image& image, const Request& request = {}) const;
+
+ private:
+  struct State;
+  State& state() const;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace vggdeploy

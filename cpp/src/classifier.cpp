@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <mutex>
+#include <numeric>
+#include <utility>
+
+#include "backend.hpp"
+#include "errors.hpp"
+
+namespace vggdeploy {
+
+using namespace detail;
+
+namespace {
+
+// Views of one size that wait for their run, each with its image's sum and its weight there.
+struct Batch {
+  std::vector<View> views;
+  std::vector<std::pair<Prediction*, float>> shares;
+};
+
+void add_softmax(const float* logits, float weight, std::vector<float>& sums) {
+  const float largest = *std::max_element(logits, logits + sums.size());
+  std::vector<float> powers(sums.size());
+  std::transform(logits, logits + sums.size(), powers.begin(), [&](float logit) { return std::exp(logit - largest); });
+  const auto factor = static_cast<float>(weight / std::accumulate(powers.begin(), powers.end(), 0.0));
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += factor * powers[i];
+}
+
+std::vector<Guess> best(const std::vector<float>& probabilities, const Model& model, int count) {
+  std::vector<int> order(probabilities.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto end = order.begin() + std::min(count, static_cast<int>(order.size()));
+  std::partial_sort(order.begin(), end, order.end(),
+                    [&](int a, int b) { return std::pair(-probabilities[a], a) < std::pair(-probabilities[b], b); });
+  std::vector<Guess> guesses;
+  for (auto at = order.begin(); at != end; ++at) guesses.push_back({*at, model.labels[*at], probabilities[*at]});
+  return guesses;
+}
+
+}  // namespace
+
+struct Classifier::State {
+  std::unique_ptr<Backend> backend;
+  std::mutex turn;
+
+  // Checks the answer, as its readers index it by the manifest and sort it.
+  Tensor run(const std::vector<View>& views, Output output) {
+    const std::lock_guard lock(turn);
+    Tensor result = backend->run(views, output);
+    const auto classes = static_cast<std::int64_t>(backend->model().labels.size());
+    if (result.shape.size() != (output == Output::logits ? 2U : 4U) || result.shape[0] != shape_of(views)[0] ||
+        result.shape[1] != classes || result.values.empty()) {
+      fail(Kind::artifact, "The model's output is not a batch of ", classes, " classes. Export it again.");
+    }
+    if (!std::all_of(result.values.begin(), result.values.end(), [](float score) { return std::isfinite(score); })) {
+      fail(Kind::artifact, "The ", backend->model().precision, " model gave scores that are not finite. If it is not ",
+           "fp32, it overflowed: export it in fp32.");
+    }
+    return result;
+  }
+
+  void score(const Batch& batch) {
+    const Tensor logits = run(batch.views, Output::logits);
+    for (std::size_t i = 0; i < batch.shares.size(); ++i) {
+      const auto [prediction, weight] = batch.shares[i];
+      add_softmax(&logits.values[i * logits.shape[1]], weight, prediction->probabilities);
+    }
+  }
+};
+
+Classifier::Classifier(const std::filesystem::path& path, const Options& options) : state_(std::make_unique<State>()) {
+  state_->backend = open_backend(path, options);
+}
+
+Classifier::~Classifier() = default;
+Classifier::Classifier(Classifier&&) noexcept = default;
+Classifier& Classifier::operator=(Classifier&&) noexcept = default;
+
+Classifier::State& Classifier::state() const {
+  if (!state_) fail(Kind::usage, "This Classifier has been moved from. Use the one that it was moved to.");
+  return *state_;
+}
+
+const Model& Classifier::model() const { return state().backend->model(); }
+
+Prediction Classifier::predict(const Image& image, const Request& request) const {
+  return std::move(predict_batch({image}, request).front());
+}
+
+std::vector<Prediction> Classifier::predict_batch(const std::vector<Image>& images, const Request& request) const {
+  if (request.top < 1) fail(Kind::usage, "The number of top classes must be at least 1, not ", request.top, ".");
+  std::vector<Prediction> predictions(images.size(), {{}, std::vector<float>(model().labels.size())});
+  // Only equal sizes share a batch, as padding would change the spatial mean.
+  std::map<std::pair<int, int>, Batch> waiting;
+  for (std::size_t i = 0; i < images.size(); ++i) {
+    const std::vector<View> views = make_views(model(), images[i], request);
+    for (const View& view : views) {
+      const int full = state().backend->max_batch(view.height, view.width);
+      Batch& batch = waiting[{view.height, view.width}];
+      batch.views.push_back(view);
+      batch.shares.emplace_back(&predictions[i], 1.0F / static_cast<float>(views.size()));
+      if (shape_of(batch.views)[0] == full) state().score(std::exchange(batch, {}));
+    }
+  }
+  for (const auto& [size, batch] : waiting) {
+    if (!batch.views.empty()) state().score(batch);
+  }
+  for (Prediction& prediction : predictions) prediction.top = best(prediction.probabilities, model(), request.top);
+  return predictions;
+}
+
+std::vector<ScoreMap> Classifier::score_maps(const Image& image, const Request& request) const {
+  std::vector<ScoreMap> maps;
+  for (const View& view : make_views(model(), image, request)) {
+    if (view.mirror) continue;
+    Tensor map = state().run({view}, Output::score_map);
+    const auto size = [&](int axis) { return static_cast<int>(map.shape[axis]); };
+    maps.push_back({size(1), size(2), size(3), std::move(map.values)});
+  }
+  return maps;
+}
+
+}  // namespace vggdeploy

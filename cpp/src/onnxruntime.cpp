@@ -1,0 +1,121 @@
+// The ONNX Runtime back end, with the settings of vggdeploy/runtime/onnxruntime.py.
+#include <algorithm>
+
+#include <onnxruntime_cxx_api.h>
+
+#include "backend.hpp"
+#include "errors.hpp"
+
+namespace vggdeploy::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+void add_cuda(Ort::SessionOptions& options, int gpu) {
+  const OrtApi& api = Ort::GetApi();
+  OrtCUDAProviderOptionsV2* made = nullptr;
+  Ort::ThrowOnError(api.CreateCUDAProviderOptions(&made));
+  const auto release = [&](OrtCUDAProviderOptionsV2* settings) { api.ReleaseCUDAProviderOptions(settings); };
+  const std::unique_ptr<OrtCUDAProviderOptionsV2, decltype(release)> settings(made, release);
+  // An exhaustive search would run again at every new image size, and TF32 is not the fp32 that the file asks for.
+  const std::string index = std::to_string(gpu);
+  const std::array keys{"device_id", "cudnn_conv_algo_search", "use_tf32"}, values{index.c_str(), "HEURISTIC", "0"};
+  Ort::ThrowOnError(api.UpdateCUDAProviderOptions(made, keys.data(), values.data(), keys.size()));
+  options.AppendExecutionProvider_CUDA_V2(*settings);
+}
+
+class OnnxBackend final : public Backend {
+ public:
+  OnnxBackend(const fs::path& path, int gpu, int threads) : gpu_(gpu) {
+    const std::string device = gpu == on_cpu ? "cpu" : join("cuda:", gpu);
+    Ort::SessionOptions options;
+    options.SetIntraOpNumThreads(threads);
+    options.AddConfigEntry("session.force_spinning_stop", "1");  // between runs the cores are the application's
+    options.DisableMemPattern();  // it is planned for each new shape, and dense evaluation seldom repeats one
+    bool reading = false;
+    try {
+      if (gpu != on_cpu) add_cuda(options, gpu);
+      reading = true;
+      session_ = Ort::Session(environment_, path.c_str(), options);
+      read_manifest(path);
+    } catch (const Ort::Exception& error) {
+      if (gpu != on_cpu && (!reading || std::string(error.what()).find("CUDA") != std::string::npos)) {
+        fail(Kind::device, "ONNX Runtime can't start on ", device, ". Link its GPU build, or use the device cpu. (",
+             error.what(), ")");
+      }
+      fail(Kind::artifact, path, " is cut off or is not an ONNX file. Export it again. (", error.what(), ")");
+    }
+    if (gpu != on_cpu && manifest_.cpu_only) {
+      fail(Kind::device, path, " is int8 for the cpu target, which CUDA would only emulate. Use the device cpu, or ",
+           "export with --fp16 for the GPU.");
+    }
+    manifest_.model.runtime = "ONNX Runtime " + Ort::GetVersionString();
+    manifest_.model.device = device;
+  }
+
+  int max_batch(int height, int width) const override {
+    const int crops = gpu_ == on_cpu ? 16 : 128;  // enough pixels to fill the device, and no more memory
+    return std::max(1, crops * 224 * 224 / (height * width));
+  }
+
+  Tensor run(const std::vector<View>& batch, Output output) override {
+    try {
+      const Ort::Value input = manifest_.float_input ? fill(batch, floats_) : fill(batch, bytes_);
+      const char* const name = output == Output::logits ? logits_name : score_map_name;
+      const auto results = session_.Run(Ort::RunOptions(nullptr), &input_name, &input, 1, &name, 1);
+      const auto info = results[0].GetTensorTypeAndShapeInfo();
+      if (info.GetElementType() != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) {
+        fail(Kind::artifact, "The model's ", name, " is not float32. Export it again.");
+      }
+      const float* const values = results[0].GetTensorData<float>();
+      return {info.GetShape(), {values, values + info.GetElementCount()}};
+    } catch (const Ort::Exception& error) {
+      fail(Kind::device, "ONNX Runtime failed on ", batch.size(), " views of ", batch[0].width, "x", batch[0].height,
+           " on ", model().device, ": ", error.what());
+    }
+  }
+
+ private:
+  void read_manifest(const fs::path& path) {
+    Ort::AllocatorWithDefaultOptions allocator;
+    const auto text = session_.GetModelMetadata().LookupCustomMetadataMapAllocated("vggdeploy", allocator);
+    if (!text) {
+      fail(Kind::artifact, path, " holds no vggdeploy manifest, so its labels and preprocessing are unknown. ",
+           "Use a file written by `vggdeploy export`.");
+    }
+    manifest_ = parse_manifest(text.get(), path);
+  }
+
+  template <typename Value>
+  Ort::Value fill(const std::vector<View>& batch, std::vector<Value>& buffer) const {
+    const std::size_t count = input_values(batch);
+    if (buffer.size() < count) buffer.resize(count);
+    pack(batch, buffer.data());
+    const auto shape = input_shape(shape_of(batch));
+    return Ort::Value::CreateTensor(host_, buffer.data(), count, shape.data(), shape.size());
+  }
+
+  int gpu_;
+  Ort::Env environment_{ORT_LOGGING_LEVEL_ERROR, "vggdeploy"};  // must outlive the session
+  Ort::Session session_{nullptr};
+  Ort::MemoryInfo host_ = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+  std::vector<std::uint8_t> bytes_;
+  std::vector<float> floats_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_onnxruntime(const fs::path& path, int gpu, int threads) {
+  if (!OrtGetApiBase()->GetApi(ORT_API_VERSION)) {  // the C++ wrappers would follow that null
+    fail(Kind::device, "Found ONNX Runtime ", OrtGetApiBase()->GetVersionString(),
+         ", but this library was compiled for 1.", ORT_API_VERSION,
+         " or later. Compile it again, or upgrade ONNX Runtime.");
+  }
+  try {
+    return std::make_unique<OnnxBackend>(path, gpu, threads);
+  } catch (const Ort::Exception& error) {
+    fail(Kind::device, "ONNX Runtime can't start: ", error.what());
+  }
+}
+
+}  // namespace vggdeploy::detail

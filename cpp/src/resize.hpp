@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <vggdeploy/vggdeploy.hpp>
+
+namespace vggdeploy::detail {
+
+// Red, green, blue and one spare byte a pixel, in rows with no padding.
+struct Picture {
+  static constexpr int channels = 4;
+
+  Picture(int width, int height)
+      : width(width), height(height), bytes(static_cast<std::size_t>(width) * height * channels) {}
+
+  const std::uint8_t* at(int row, int column) const {
+    return &bytes[(static_cast<std::size_t>(row) * width + column) * channels];
+  }
+
+  int width;
+  int height;
+  std::vector<std::uint8_t> bytes;
+};
+
+// Throws unless every pixel that `image` describes can be read, as far as a description can tell.
+void check_image(const Image& image, int least_side);
+
+// Antialiased and bilinear, within one grey level of Pillow.
+Picture resize(const Image& image, int width, int height);
+
+}  // namespace vggdeploy::detail

@@ -1,0 +1,156 @@
+// The TensorRT back end: one stream, a context for each profile, and buffers that all shapes share.
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "backend.hpp"
+#include "cuda.hpp"
+#include "tensorrt_plan.hpp"
+
+namespace vggdeploy::detail {
+namespace {
+
+namespace nv = nvinfer1;
+
+// TensorRT reports a failure only by false or null, and leaves the old outputs in place.
+void require(bool done, const char* action) {
+  if (!done) fail(Kind::device, "TensorRT failed to ", action, " (", tensorrt_reason(), "). GPU memory may be short.");
+}
+
+bool holds(const Profile& profile, const Shape& shape) {
+  return std::equal(shape.begin(), shape.end(), profile.least.begin(), std::greater_equal()) &&
+         std::equal(shape.begin(), shape.end(), profile.most.begin(), std::less_equal());
+}
+
+std::string spell(const Shape& shape) { return join(shape[0], "x", shape[1], "x", shape[2]); }
+
+// All that lives on the GPU, in the order of the lifetimes.
+struct Session {
+  cuda::Stream stream;
+  cuda::PinnedBuffer host_input, host_output;
+  cuda::DeviceBuffer input, logits, score_map, activations;
+  Plan plan;
+  std::vector<std::unique_ptr<nv::IExecutionContext>> contexts;  // switching one's profile would be slow
+
+  nv::IExecutionContext& context_for(int profile) {
+    if (!contexts[profile]) {
+      // Left to itself, every context would reserve the memory of the largest shape of all.
+      std::unique_ptr<nv::IExecutionContext> made(
+          plan.engine->createExecutionContext(nv::ExecutionContextAllocationStrategy::kUSER_MANAGED));
+      require(made != nullptr, "create an execution context");
+      require(made->setOptimizationProfileAsync(profile, stream), "select a profile");
+      contexts[profile] = std::move(made);
+    }
+    return *contexts[profile];
+  }
+};
+
+struct Binding {
+  std::vector<std::int64_t> shape;
+  std::size_t count;
+  void* address;
+};
+
+Binding bind_output(nv::IExecutionContext& context, const char* name, cuda::DeviceBuffer& buffer) {
+  const nv::Dims dims = context.getTensorShape(name);
+  const auto* const end = dims.d + std::max(dims.nbDims, 0);
+  require(dims.nbDims > 0 && *std::min_element(dims.d, end) > 0, "size an output");
+  const std::size_t count = std::accumulate(dims.d, end, std::size_t{1}, std::multiplies());
+  void* const address = buffer.reserve(count * sizeof(float));
+  require(context.setTensorAddress(name, address), "take an output's address");
+  return {{dims.d, end}, count, address};
+}
+
+class TensorRTBackend final : public Backend {
+ public:
+  TensorRTBackend(const std::filesystem::path& path, const Engine& engine, int gpu)
+      : gpu_(gpu), profiles_(engine.profiles) {
+    check_machine(path, engine, gpu);
+    manifest_ = engine.manifest;
+    manifest_.model.runtime = engine.tensorrt;
+    manifest_.model.device = join("cuda:", gpu);
+    const cuda::OnDevice scope(gpu);
+    scope.require();
+    auto session = std::make_unique<Session>();
+    session->plan = load_plan(path, engine);
+    session->contexts.resize(profiles_.size());
+    session_ = std::move(session);
+  }
+
+  ~TensorRTBackend() override {
+    const cuda::OnDevice scope(gpu_);
+    session_.reset();
+  }
+
+  int max_batch(int height, int width) const override {
+    int most = profiles_[profile_for({1, height, width})].most[0];
+    for (const Profile& profile : profiles_) {
+      if (holds(profile, {1, height, width})) most = std::max(most, profile.most[0]);
+    }
+    return most;
+  }
+
+  Tensor run(const std::vector<View>& batch, Output output) override {
+    const cuda::OnDevice scope(gpu_);
+    scope.require();
+    try {
+      return execute(*session_, batch, output);
+    } catch (...) {
+      cudaStreamSynchronize(session_->stream);  // queued work may still use buffers that the next call replaces
+      throw;
+    }
+  }
+
+ private:
+  int profile_for(const Shape& shape) const {
+    for (std::size_t index = 0; index < profiles_.size(); ++index) {
+      if (holds(profiles_[index], shape)) return static_cast<int>(index);
+    }
+    std::string taken;
+    for (const Profile& profile : profiles_) taken += join(spell(profile.least), " to ", spell(profile.most), "; ");
+    fail(Kind::image, "Got ", spell(shape), " (batch x height x width), but the engine takes ", taken,
+         "widen --min-scale, --max-scale or --max-side of `vggdeploy build`.");
+  }
+
+  Tensor execute(Session& gpu, const std::vector<View>& batch, Output output) const {
+    nv::IExecutionContext& context = gpu.context_for(profile_for(shape_of(batch)));
+    nv::Dims dims{};
+    dims.nbDims = 4;
+    std::copy_n(input_shape(shape_of(batch)).begin(), dims.nbDims, dims.d);
+    require(context.setInputShape(input_name, dims), "take the input's shape");
+
+    const std::size_t bytes = input_values(batch) * (manifest_.float_input ? sizeof(float) : 1);
+    void* const pixels = gpu.host_input.reserve(bytes);
+    void* const input = gpu.input.reserve(bytes);
+    manifest_.float_input ? pack(batch, static_cast<float*>(pixels)) : pack(batch, static_cast<std::uint8_t*>(pixels));
+    require(context.setTensorAddress(input_name, input), "take the input's address");
+    // The engine writes both outputs, but only one leaves the GPU.
+    const Binding logits = bind_output(context, logits_name, gpu.logits);
+    const Binding map = bind_output(context, score_map_name, gpu.score_map);
+    const Binding& wanted = output == Output::logits ? logits : map;
+    auto* const scores = static_cast<float*>(gpu.host_output.reserve(wanted.count * sizeof(float)));
+    // The contexts run in turn on one stream, so they can share their working memory.
+    const std::size_t working = context.updateDeviceMemorySizeForShapes();
+    context.setDeviceMemoryV2(gpu.activations.reserve(working), static_cast<std::int64_t>(working));
+
+    cuda::check(cudaMemcpyAsync(input, pixels, bytes, cudaMemcpyHostToDevice, gpu.stream), "upload the pixels");
+    require(context.enqueueV3(gpu.stream), "run the engine");
+    cuda::check(
+        cudaMemcpyAsync(scores, wanted.address, wanted.count * sizeof(float), cudaMemcpyDeviceToHost, gpu.stream),
+        "download the scores");
+    cuda::check(cudaStreamSynchronize(gpu.stream), "run the engine");
+    return {wanted.shape, {scores, scores + wanted.count}};
+  }
+
+  int gpu_;
+  std::vector<Profile> profiles_;
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_tensorrt(const std::filesystem::path& path, const Engine& engine, int gpu) {
+  return std::make_unique<TensorRTBackend>(path, engine, gpu);
+}
+
+}  // namespace vggdeploy::detail

@@ -1,0 +1,143 @@
+// What a Classifier promises, whichever back end runs it.
+#include <array>
+#include <future>
+
+#include "harness.hpp"
+#include "toy.hpp"
+
+using namespace vggdeploy;
+
+namespace {
+
+using Rgb = std::array<int, 3>;
+
+// The buffer ends with the last pixel, so that a sanitiser sees any read of the padding after it.
+struct Canvas {
+  Canvas(int width, int height, const std::function<Rgb(int, int)>& paint, Order order = Order::rgb, int padding = 0) {
+    const int step = order == Order::rgb || order == Order::bgr ? 3 : 4, stride = step * width + padding;
+    const bool reversed = order == Order::bgr || order == Order::bgrx;
+    bytes.assign(stride * height - padding, 7);
+    for (int y = 0; y < height; ++y) {
+      for (int x = 0; x < width; ++x) {
+        for (int c = 0; c < 3; ++c) bytes[y * stride + x * step + c] = paint(x, y)[reversed ? 2 - c : c];
+      }
+    }
+    image = {bytes.data(), width, height, order, padding ? static_cast<std::size_t>(stride) : 0};
+  }
+  std::vector<std::uint8_t> bytes;
+  Image image;
+};
+
+auto flat(Rgb colour) {
+  return [=](int, int) { return colour; };
+}
+
+Rgb ramp(int x, int y) { return {x, y, 9}; }
+
+double softmax(std::array<double, 3> levels, int index) {
+  for (double& level : levels) level = std::exp(level / toy_divisor);
+  return levels[index] / (levels[0] + levels[1] + levels[2]);
+}
+
+}  // namespace
+
+TEST(ranks_the_classes_with_their_labels) {
+  const Classifier classifier(write_model());
+  CHECK(classifier.model().architecture == "toy" && classifier.model().test_scale == 64);
+  const Prediction found = classifier.predict(Canvas(201, 150, flat({60, 10, 200})).image);
+  CHECK(found.top.size() == 3 && found.top[0].label == "blue \"sky\"" && found.top[1].index == 0);
+  CHECK_NEAR(found.top[0].probability, softmax({60, 10, 200}, 2));
+  CHECK_NEAR(found.probabilities[1], softmax({60, 10, 200}, 1));
+  const auto tied = classifier.predict(Canvas(20, 20, flat({5, 5, 5})).image, {Method::center, {}, true, 2}).top;
+  CHECK(tied.size() == 2 && tied[0].index == 0 && tied[1].index == 1);
+}
+
+TEST(maps_every_pixel_order_stride_and_input_type_alike) {
+  for (const bool float_input : {false, true}) {
+    const Classifier classifier(write_model({float_input}));
+    for (const Order order : {Order::rgb, Order::bgr, Order::rgbx, Order::bgrx}) {
+      const auto maps = classifier.score_maps(Canvas(100, 64, ramp, order, 13).image, {Method::dense, {64, 128}});
+      CHECK(maps.size() == 2 && maps[0].rows == 2 && maps[0].columns == 3 && maps[1].rows == 4 && maps[1].columns == 6);
+      CHECK_NEAR(maps[0].at(0, 1, 2) * toy_divisor, 79.5);
+      CHECK_NEAR(maps[0].at(1, 1, 2) * toy_divisor, 47.5);
+      CHECK_NEAR(maps[0].at(2, 0, 1) * toy_divisor, 9);
+    }
+  }
+}
+
+TEST(crops_where_torchvision_does) {
+  const Classifier classifier(write_model());
+  for (const auto& [width, left] : {std::pair{64, 16}, {65, 16}, {66, 17}, {67, 18}}) {
+    const ScoreMap map = classifier.score_maps(Canvas(width, 64, ramp).image, {Method::center})[0];
+    CHECK(map.rows == 1 && map.columns == 1);
+    CHECK_NEAR(map.at(0, 0, 0) * toy_divisor, left + 15.5);
+    CHECK_NEAR(map.at(1, 0, 0) * toy_divisor, 31.5);
+  }
+}
+
+TEST(averages_the_probabilities_of_an_image_and_its_mirror) {
+  const Classifier classifier(write_model());
+  const Canvas canvas(90, 64, ramp);  // the windows cover columns 0 to 63, or mirrored 26 to 89
+  const double plain = softmax({31.5, 31.5, 9}, 0), mirrored = softmax({57.5, 31.5, 9}, 0);
+  CHECK_NEAR(classifier.predict(canvas.image, {Method::dense, {}, false}).probabilities[0], plain);
+  CHECK_NEAR(classifier.predict(canvas.image, {Method::dense, {64, 64}}).probabilities[0], (plain + mirrored) / 2);
+}
+
+TEST(keeps_answers_apart_across_batches_sizes_and_threads) {
+  const Classifier classifier(write_model());
+  const auto work = [&](int green) {
+    std::vector<Canvas> canvases;
+    std::vector<Image> images;
+    canvases.reserve(21);
+    for (int i = 0; i < 21; ++i)
+      images.push_back(canvases.emplace_back(40, 30 + i % 3 * 9, flat({i * 9, green, 0})).image);
+    for (const Request& request : {Request{Method::center}, Request{Method::dense, {32, 250}}}) {
+      const auto found = classifier.predict_batch(images, request);
+      for (int i = 0; i < 21; ++i) CHECK_NEAR(found.at(i).probabilities[0], softmax({i * 9.0, 1.0 * green, 0}, 0));
+    }
+  };
+  std::array jobs{std::async(std::launch::async, work, 10), std::async(std::launch::async, work, 130)};
+  for (auto& job : jobs) job.get();
+  CHECK(classifier.predict_batch({}).empty());
+}
+
+TEST(refuses_bad_images_and_requests_and_carries_on) {
+  Classifier classifier(write_model());
+  const Canvas canvas(40, 40, flat({0, 99, 0}));
+  const std::uint8_t* const pixels = canvas.bytes.data();
+  CHECK_ERROR(image, "null", classifier.predict({nullptr, 40, 40}));
+  CHECK_ERROR(image, "15 wide and 40 high", classifier.predict({pixels, 15, 40}));
+  CHECK_ERROR(image, "0 high", classifier.score_maps({pixels, 40, 0}));
+  CHECK_ERROR(image, "-40 wide", classifier.predict({pixels, -40, 40}));
+  CHECK_ERROR(image, "to 16384", classifier.predict({pixels, 40, 2000000000}));
+  CHECK_ERROR(image, "stride of 119", classifier.predict({pixels, 40, 40, Order::rgb, 119}));
+  CHECK_ERROR(image, "stride of -120",
+              classifier.predict({pixels, 40, 40, Order::rgb, static_cast<std::size_t>(-120)}));
+  CHECK_ERROR(image, "10240x4096", classifier.predict({pixels, 40, 16}, {Method::dense, {4096}}));
+  CHECK_ERROR(usage, "from 32", classifier.predict(canvas.image, {Method::dense, {31}}));
+  CHECK_ERROR(usage, "top classes", classifier.predict(canvas.image, {Method::dense, {}, true, 0}));
+  CHECK_ERROR(usage, "least_side", classifier.predict({pixels, 0, 0}, {Method::dense, {}, true, 1, 0}));
+  CHECK(classifier.predict({pixels, 1, 1}, {Method::dense, {}, true, 1, 1}).top[0].label == "green");
+  const Classifier heir = std::move(classifier);
+  CHECK_ERROR(usage, "moved", classifier.predict(canvas.image));
+  CHECK(heir.predict(canvas.image).top[0].label == "green");
+}
+
+TEST(refuses_bad_models_and_options) {
+  CHECK_ERROR(artifact, "No such file", Classifier("absent.onnx"));
+  CHECK_ERROR(artifact, "ends in .onnx", Classifier(write_file("model.safetensors", "")));
+  CHECK_ERROR(usage, "'cuda:-1'", Classifier(write_model(), {"cuda:-1"}));
+  CHECK_ERROR(usage, "threads", Classifier(write_model(), {"", -1}));
+  CHECK_ERROR(device, "cuda:99", Classifier(write_model(), {"cuda:99"}));
+  CHECK_ERROR(artifact, "version 2", Classifier(write_model({false, "[]", 2})));
+  CHECK_ERROR(artifact, "damaged", Classifier(write_model({false, "[1, 2, 3]"})));
+  const Canvas canvas(40, 40, ramp);
+  for (const char* labels : {"[]", R"(["a", "b", "c", "d"])"}) {
+    CHECK_ERROR(artifact, "classes", Classifier(write_model({false, labels})).predict(canvas.image));
+  }
+  const auto path = write_model();
+  for (auto size = std::filesystem::file_size(path); size-- > 0; size -= std::min<std::uintmax_t>(size, 10)) {
+    std::filesystem::resize_file(path, size);
+    CHECK_ERROR(artifact, path.string(), Classifier{path});
+  }
+}

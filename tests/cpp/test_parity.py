@@ -1,0 +1,89 @@
+"""C++ against Python and Pillow."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.doubles.machine import Machine
+from vggdeploy import Classifier, export_onnx
+from vggdeploy.synthetic import scene
+from vggdeploy.views import scaled_size
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_the_resize_is_within_one_grey_level_of_pillows(built):
+    random = np.random.default_rng(0)
+    cases = [((500, 375), 256), ((4000, 3000), 256), ((257, 300), 256), ((1, 1), 64), ((8000, 130), 64)]
+    cases += [(tuple(random.integers(16, 700, 2).tolist()), int(random.integers(32, 300))) for _ in range(60)]
+    for size, scale in cases:
+        # Black and white at random: the hardest picture, at the borders above all.
+        image = Image.fromarray(255 * random.integers(0, 2, (*size[::-1], 3), np.uint8))
+        expected = np.asarray(image.resize(scaled_size(size, scale), Image.Resampling.BILINEAR), int)
+        request = "{} {} {} {}\n".format(*size, *scaled_size(size, scale)).encode() + image.tobytes()
+        found = np.frombuffer(subprocess.check_output(built / "tests/resize_filter", input=request), np.uint8)
+        assert np.abs(found.reshape(*expected.shape[:2], 4)[..., :3] - expected).max() <= 1, (size, scale)
+
+
+@pytest.fixture
+def compare(built, run, tmp_path):
+    """compare(model, sizes, tolerance, *options, **the same for Python), on files that both decode alike."""
+
+    def compare(model, sizes, tolerance, *options, **request):
+        files = [tmp_path / f'"{index}".png' for index in range(len(sizes))]
+        for index, size in enumerate(sizes):
+            scene(*size, seed=index).save(files[index])
+        lines = run(built / "vggdeploy-classify", model, *files, "--json", "--top", 7, "--batch", 2, *options).stdout
+        expected = Classifier(model).predict(files, **request)
+        for file, line, prediction in zip(files, map(json.loads, lines.splitlines()), expected, strict=True):
+            assert (line["image"], line["top"][0]["label"]) == (str(file), prediction.top[0].label)
+            found = [guess["probability"] for guess in sorted(line["top"], key=lambda guess: guess["index"])]
+            np.testing.assert_allclose(found, prediction.probabilities, rtol=tolerance)
+
+    return compare
+
+
+@pytest.mark.parametrize("method", ["center", "dense"])
+@pytest.mark.parametrize("form", ["fp32", "int8", "float input"])
+def test_images_that_need_no_resize_get_pythons_answers(form, method, compare, exported, network, tmp_path):
+    model = exported(form) if " " not in form else export_onnx(network, tmp_path / "a.onnx", input_type="float").path
+    sizes = [(73, 73), (99, 73), (73, 99), (101, 73), (73, 180)]
+    compare(model, sizes, 1e-2 if form == "int8" else 1e-4, "--method", method, method=method)
+
+
+def test_several_scales_get_pythons_answers(compare, exported):
+    sizes = [(320, 240), (45, 61), (200, 333)]
+    compare(exported(), sizes, 2e-2, "--scales", "64,130", "--no-flip", scales=[64, 130], flip=False)
+
+
+def test_bad_files_are_named_and_the_rest_go_on(built, exported, photos, run, tmp_path):
+    good = next(photos.iterdir())
+    scene(90, 90).save(tmp_path / "whole.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "whole.png").read_bytes()[:900])
+    (tmp_path / "cut.jpg").write_bytes(good.read_bytes()[:1500])
+    scene(9, 9).save(tmp_path / "tiny.png")
+    bad = ["cut.png", "cut.jpg", "tiny.png", "absent.png"]
+    ended = run(built / "vggdeploy-classify", exported(), *bad, good, status=1, cwd=tmp_path)
+    assert [line.split(": ")[1] for line in ended.stderr.splitlines()[:-1]] == bad
+    assert ended.stdout.splitlines()[0] == str(good)
+
+
+def test_it_reads_pythons_sidecar(built, exported, photos, run, monkeypatch, tmp_path):
+    engine = Machine(monkeypatch).write_engine(exported(), tmp_path / "a.engine")
+    plan = engine.read_bytes()
+    for contents, words in [(plan, "built without it"), (plan[:-1], "bytes, but"), (b"!" + plan[1:], "SHA-256")]:
+        engine.write_bytes(contents)
+        assert words in run(built / "vggdeploy-classify", engine, next(photos.iterdir()), status=1).stderr
+
+
+def test_the_benchmark_reports_both_sides(built, exported, photos, run, tmp_path):
+    options = ["--program", built / "vggdeploy-classify", "--turn", 30, "--json", tmp_path / "a.json"]
+    run(sys.executable, ROOT / "benchmarks/embedding.py", exported(), photos, *options)
+    rows = json.loads((tmp_path / "a.json").read_text())["rows"]
+    assert [(row["method"], row["language"]) for row in rows[1::2]] == [("center", "C++"), ("dense", "C++")]
+    assert min(row["agreement"] for row in rows[1::2]) > 0.95

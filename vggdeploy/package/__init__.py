@@ -1,0 +1,1 @@
+"""Folders that deploy a model: for a C++ program, or for Triton Inference Server."""

@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.22)
+project(deployment LANGUAGES CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+option(VGGDEPLOY_EXAMPLES "Build vggdeploy-classify and vggdeploy-check" ON)
+add_subdirectory(vggdeploy)
+
+# Your program goes here:
+#   add_executable(app app.cpp)
+#   target_link_libraries(app PRIVATE vggdeploy::vggdeploy)

@@ -1,0 +1,41 @@
+"""The function behind `vggdeploy package`."""
+
+from pathlib import Path
+
+from vggdeploy.errors import UsageError, require_choice
+from vggdeploy.files import StrPath
+from vggdeploy.images import ImageLike
+from vggdeploy.package.artifact import Artifact
+from vggdeploy.package.cpp import write_cpp
+from vggdeploy.package.folders import new_folder
+from vggdeploy.package.triton import check_name, write_triton
+
+
+def package_model(
+    artifact: StrPath,
+    host: str,
+    output: StrPath,
+    *,
+    sample: ImageLike | None = None,
+    name: str | None = None,
+    crops: bool = False,
+) -> Path:
+    """Write a folder that deploys an ONNX file or an engine, and return it. Nothing that exists is replaced.
+
+    For the host "cpp" the folder is `output`, and its check runs `sample` or a generated image. For "triton", `output`
+    is a model repository, new or not, and the folder is `name` in it; with `crops` the model takes only crops.
+    """
+    require_choice("host", host, ("cpp", "triton"))
+    if host == "cpp" and (name is not None or crops):
+        raise UsageError("--name and --crops are for triton, not cpp. Drop them.")
+    if host == "triton" and sample is not None:
+        raise UsageError("--sample is for cpp, not triton. Drop it.")
+    path = Path(artifact)
+    name = path.stem if name is None else name
+    folder = Path(output) if host == "cpp" else Path(output) / check_name(name)
+    with new_folder(folder) as draft:
+        if host == "cpp":
+            write_cpp(Artifact.read(path), draft, sample)
+        else:
+            write_triton(Artifact.read(path), draft, name, crops)
+    return folder

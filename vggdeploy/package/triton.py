@@ -1,0 +1,77 @@
+"""One model of a Triton repository: its file, its labels and its config.pbtxt."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf.text_encoding import CEscape
+
+from vggdeploy.errors import UsageError
+from vggdeploy.manifest import INPUT, LOGITS, SCORE_MAP
+from vggdeploy.package.artifact import Artifact
+
+LABELS = "labels.txt"
+ONNX_BATCH = 16
+FREE = -1
+
+
+def check_name(name: str) -> str:
+    """The name is also a folder's, and Triton passes over hidden ones."""
+    if not name.isprintable() or name != name.strip() or not re.fullmatch(r"[^./\\][^/\\]*", name):
+        raise UsageError(
+            f"Got the model name {name!r}, but it must be printable, with no slash, no dot at its start and no space "
+            "at its ends. Choose another with --name."
+        )
+    return name
+
+
+def write_triton(artifact: Artifact, folder: Path, name: str, crops: bool) -> None:
+    (folder / "1").mkdir()
+    shutil.copyfile(artifact.path, folder / "1" / ("model.plan" if artifact.sidecar else "model.onnx"))
+    # Triton counts lines, so a break inside one label would shift all that follow.
+    labels = "".join(" ".join(label.splitlines()) + "\n" for label in artifact.manifest.labels)
+    (folder / LABELS).write_bytes(labels.encode(errors="replace"))
+    (folder / "config.pbtxt").write_text(_config(artifact, name, crops), encoding="ascii")
+
+
+def _config(artifact: Artifact, name: str, crops: bool) -> str:
+    manifest, sidecar = artifact.manifest, artifact.sidecar
+    side, classes = manifest.min_side if crops else FREE, len(manifest.labels)
+    pixel = "TYPE_FP32" if manifest.input == "float" else "TYPE_UINT8"
+    if sidecar:
+        # A model has one batch limit, and the batcher would fill it with any shape. So it can't mix the crops' profile
+        # with those of whole images, which hold far fewer.
+        chosen = {index: each for index, each in enumerate(sidecar.profiles) if (each.name == "crops") == crops}
+        batch = min(profile.most[0] for profile in chosen.values())
+        instances = [f"instance_group {{ kind: KIND_GPU profile: [{', '.join(map(_text, map(str, chosen)))}] }}"]
+    else:
+        batch = ONNX_BATCH
+        # Triton would otherwise take a GPU if it has one, where this form of int8 is only emulated.
+        instances = ["instance_group { kind: KIND_CPU }"] if manifest.target == "cpu" else []
+    lines = [
+        f"name: {_text(name)}",
+        f"platform: {_text('tensorrt_plan' if sidecar else 'onnxruntime_onnx')}",
+        f"max_batch_size: {batch}",
+        f"input {{ {_tensor(INPUT, pixel, manifest.input_shape(batch, side, side)[1:])} }}",
+        f"output {{ {_tensor(LOGITS, 'TYPE_FP32', [classes])} label_filename: {_text(LABELS)} }}",
+        f"output {{ {_tensor(SCORE_MAP, 'TYPE_FP32', [classes, FREE, FREE])} }}",
+        "dynamic_batching { }",
+        *instances,
+        _parameter("min_side", manifest.min_side),
+        _parameter("test_scale", manifest.test_scale),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _tensor(name: str, data_type: str, dims: Sequence[int]) -> str:
+    return f"name: {_text(name)} data_type: {data_type} dims: {list(dims)}"
+
+
+def _parameter(key: str, value: int) -> str:
+    """For clients, which must resize and can't read the manifest."""
+    return f"parameters {{ key: {_text(key)} value {{ string_value: {_text(str(value))} }} }}"
+
+
+def _text(value: str) -> str:
+    return f'"{CEscape(value.encode(), as_utf8=False)}"'
