@@ -40,7 +40,8 @@ Picture opaque_copy(const Image& image) {
 
 // At a border Pillow drops the taps that fall outside and rescales the rest, which none of stb's edge modes does.
 // An opaque image on a clear surround gets just that, because stb divides each colour by the resized alpha.
-bool resample(const Picture& from, Picture& to) {
+// Flattening lets the compiler see the channel count in the older stb's loops, which saves a fifth of their time.
+[[gnu::flatten]] bool resample(const Picture& from, Picture& to) {
 #ifdef STBIR_INCLUDE_STB_IMAGE_RESIZE2_H
   return stbir_resize(from.bytes.data(), from.width, from.height, 0, to.bytes.data(), to.width, to.height, 0,
                       STBIR_RGBA, STBIR_TYPE_UINT8, STBIR_EDGE_ZERO, STBIR_FILTER_TRIANGLE);

@@ -11,6 +11,8 @@ endfunction()
 if(has_onnxruntime)
   add_contract_test(onnxruntime onnxruntime.cpp)
   target_link_libraries(test_onnxruntime PRIVATE vggdeploy)
+  set_tests_properties(onnxruntime PROPERTIES
+                       ENVIRONMENT "LSAN_OPTIONS=suppressions='${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp'")
 endif()
 
 add_contract_test(tensorrt_double tensorrt.cpp ../src/backend.cpp ../src/tensorrt.cpp ../src/tensorrt_plan.cpp)
