@@ -1,7 +1,7 @@
 """The peers on a GPU. Each reads its input from GPU memory and returns logits to the host, as ours does."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +20,16 @@ def gpu_peers(
     yield torch_contender("PyTorch", model, device, half=False)
     half = copy.deepcopy(model).half().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     yield torch_contender("PyTorch, channels-last", half, device, half=True)
-    compiled = torch.compile(half, mode="reduce-overhead", dynamic=False)
-    yield torch_contender("torch.compile, CUDA graphs", compiled, device, half=True)
+    yield torch_contender("torch.compile, CUDA graphs", compiled(half), device, half=True)
     if vendor.installed():
         yield _stock_engine(stock_export(half, work / "stock-fp16.onnx"), device, shapes)
     else:
         yield Skipped("TensorRT, timm's export", "TensorRT is not installed")
+
+
+def compiled(model: torch.nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+    torch.backends.cudnn.benchmark = True
+    return torch.compile(model, mode="reduce-overhead", dynamic=False)
 
 
 def _stock_engine(exported: Path, device: str, shapes: Sequence[tuple[int, int, int]]) -> Contender:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,15 +19,19 @@ import latency
 import peers
 import torch
 import typer
-from ours import PRECISIONS, Host, generated_images
+from contenders import our_contender, torch_contender
+from gpu_contenders import compiled
+from ours import PRECISIONS, Host, generated_images, name_of
 from timing import Timing, conditions, print_table, time_once, write_json
 
 from vggdeploy.cli.console import note, run_command
+from vggdeploy.compress.compressor import compress_model
 from vggdeploy.diagnosis import diagnose
 from vggdeploy.errors import require_choice
 from vggdeploy.export.check import TOLERANCES
 from vggdeploy.manifest import SCORE_MAP
 from vggdeploy.metrics import relative_error
+from vggdeploy.models.folding import fold
 from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
 from vggdeploy.runtime.classifier import Classifier
@@ -96,7 +100,28 @@ def mixed_shapes(host: Host, work: Path) -> Result:
 
 
 def race(host: Host, work: Path) -> Result:
-    return peers.race(peers.gather(vgg16(), host, False, generated_images(work), work, work), peers.GPU_SHAPES, 4)
+    return peers.race(peers.gather([vgg16()], host, False, generated_images(work), work, work), peers.GPU_SHAPES, 4)
+
+
+def compression(host: Host, work: Path) -> Result:
+    """Compressed against plain in fp16. With random weights the ranks differ a little from a trained model's."""
+    plain, path, images = vgg16(), work / "compressed.safetensors", generated_images(work, 200)
+    settings: Result = {"target": "tensorrt", "device": host.device, "min_agreement": 0}
+    seconds = time_once(lambda: compress_model(plain, path, images, **settings)) / 1e3
+    compressed, entrants = load_model(path), []
+    for network in (plain, compressed):
+        if "fp16" in PRECISIONS[host.runtime]:
+            entrant = our_contender(name_of(network), host.open(network, "fp16", work), host.runtime == "TensorRT")
+        else:
+            chain = fold(network).layers.to(host.device, torch.half, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            entrant = torch_contender(f"{name_of(network)}, torch.compile", compiled(chain), host.device, half=True)
+        entrants.append(replace(entrant, ours=network is compressed))  # so that speeds are over the plain model
+    print(f"compress took {seconds:.0f} s")
+    return {
+        "compress_seconds": seconds,
+        "made": compressed.manifest.compression,
+        **peers.race(entrants, peers.GPU_SHAPES, 2),
+    }
 
 
 def training_step(host: Host, work: Path) -> Result:
@@ -114,6 +139,7 @@ PARTS: dict[str, Callable[[Host, Path], Result]] = {
     "latency": lambda host, work: latency.measure(vgg16(), host, work, 3),
     "shapes": mixed_shapes,
     "peers": race,
+    "compression": compression,
     "training": training_step,
 }
 

@@ -40,7 +40,7 @@ class Host:
     def artifact(self, network: Network, precision: Precision, work: Path, calibration: Path | None = None) -> Path:
         """Made once for a `work` folder. With no `calibration`, int8 uses generated images: sound for timing only."""
         suffix = {"TensorRT": ".engine", "PyTorch CUDA": ".safetensors"}.get(self.runtime, ".onnx")
-        final = work / f"ours-{precision}{suffix}"
+        final = work / f"{name_of(network).replace(' ', '-')}-{precision}{suffix}"
         if final.exists():
             return final
         note(f"Preparing {precision} for {self.runtime}")
@@ -63,8 +63,13 @@ class Host:
         return open_backend(self.artifact(network, precision, work, calibration), self.device)
 
 
-def generated_images(work: Path) -> Path:
-    folder = work / "generated"
+def name_of(network: Network) -> str:
+    compression = network.manifest.compression
+    return f"vggdeploy compress {compression['factor']:g}" if compression else "vggdeploy"
+
+
+def generated_images(work: Path, count: int = 12) -> Path:
+    folder = work / f"generated-{count}"
     if not folder.exists():
-        write_scenes(folder, 12)
+        write_scenes(folder, count, 256)
     return folder

@@ -10,7 +10,8 @@ import numpy as np
 import typer
 from contenders import Contender, Skipped, cpu_peers, our_contender, stock_model
 from gpu_contenders import gpu_peers
-from ours import PRECISIONS, Host, generated_images
+from ours import PRECISIONS, Host, generated_images, name_of
+from plots import plot_frontier
 from timing import conditions, print_table, time_in_turn, write_json
 
 from vggdeploy.cli.console import note, run_command
@@ -18,7 +19,7 @@ from vggdeploy.datasets import class_indices, read_samples
 from vggdeploy.errors import UsageError
 from vggdeploy.export import exporter
 from vggdeploy.manifest import Manifest
-from vggdeploy.metrics import top_classes
+from vggdeploy.metrics import Z_95, softmax, top_classes
 from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
 from vggdeploy.sampling import centre_crops, split_folder
@@ -30,12 +31,14 @@ Row = dict[str, Any]
 
 
 def gather(
-    network: Network, host: Host, pretrained: bool, calibration: Path, work: Path, kept: Path
+    networks: Sequence[Network], host: Host, pretrained: bool, calibration: Path, work: Path, kept: Path
 ) -> list[Contender | Skipped]:
-    """Our files go to `work`, and the peers' to `kept`."""
+    """`networks` are a model and its compressed forms. Our files go to `work`, and the peers' to `kept`."""
+    network, precisions = networks[0], PRECISIONS[host.runtime]
     entrants: list[Contender | Skipped] = [
-        our_contender("vggdeploy", host.open(network, precision, work, calibration), host.runtime == "TensorRT")
-        for precision in PRECISIONS[host.runtime]
+        our_contender(name_of(each), host.open(each, precision, work, calibration), host.runtime == "TensorRT")
+        for each in networks
+        for precision in (precisions if each is network else precisions[1:] or precisions)
     ]
     note("Preparing the peers")
     model = stock_model(network.manifest.architecture, pretrained)
@@ -75,25 +78,26 @@ def score(contenders: Sequence[Contender], manifest: Manifest, data: Path, label
     truths = np.array(class_indices((sample.label for sample in samples), manifest))
     chosen = [contenders[0], *(each for each in contenders if each.precision != "fp32")]
     note(f"Scoring {len(samples)} images")
-    answers: list[list[np.ndarray]] = [[] for _ in chosen]
-    for sample in samples:
-        batch = np.stack(centre_crops([sample.path], manifest))
-        for each, found in zip(chosen, answers, strict=True):
-            found.append(top_classes(each.bind(batch)()[0], 5))
+    batches = (np.stack(centre_crops([sample.path], manifest)) for sample in samples)
+    logits = np.array([[each.bind(batch)()[0] for each in chosen] for batch in batches]).swapaxes(0, 1)
+    best, probabilities = top_classes(logits, 5), softmax(logits.astype(np.float64))
+    right = (best[:, :, 0] == truths).astype(float)
     rows = [
         {
             "name": each.name,
             "precision": each.precision,
             "images": len(samples),
-            "top1": 100 * float(np.mean(best[:, 0] == truths)),
-            "top5": 100 * float(np.mean((best == truths[:, None]).any(1))),
-            "agreement": 100 * float(np.mean(best[:, 0] == np.array(answers[0])[:, 0])),
+            "top1": 100 * right[place].mean(),
+            "top5": 100 * (best[place] == truths[:, None]).any(1).mean(),
+            "lost": 100 * (right[0] - right[place]).mean(),
+            "lost_margin": 100 * Z_95 * (right[0] - right[place]).std() / len(samples) ** 0.5,  # paired, at 95%
+            "agreement": 100 * (best[place, :, 0] == best[0, :, 0]).mean(),
+            "divergence": (probabilities[0] * np.log(probabilities[0] / probabilities[place])).sum(1).mean(),
         }
-        for each, best in zip(chosen, np.array(answers), strict=True)
+        for place, each in enumerate(chosen)
     ]
-    print_table(
-        rows, {"name": "", "precision": "precision", "top1": "top-1 %", "top5": "top-5 %", "agreement": "agrees %"}
-    )
+    headings = {"top1": "top-1 %", "top5": "top-5 %", "lost": "lost", "lost_margin": "±", "agreement": "agrees %"}
+    print_table(rows, {"name": "", "precision": "precision", **headings, "divergence": "KL"})
     return rows
 
 
@@ -101,6 +105,7 @@ def main(
     arch: Annotated[str, typer.Option(help="One that timm has too.")] = "vgg16",
     device: Annotated[str | None, typer.Option(help="cpu or cuda[:N].", show_default="the best present")] = None,
     random_weights: Annotated[bool, typer.Option("--random-weights", help="Download nothing.")] = False,
+    compressed: Annotated[list[Path] | None, typer.Option(help="A checkpoint from compress. May be repeated.")] = None,
     calib: Annotated[Path | None, typer.Option(help="Images for int8.", show_default="generated ones")] = None,
     data: Annotated[Path | None, typer.Option(help="Labelled images, to compare accuracy too.")] = None,
     labels: Annotated[Path | None, typer.Option(help="The labels file of a flat --data folder.")] = None,
@@ -112,10 +117,15 @@ def main(
     if data and (random_weights or not calib):
         raise UsageError("Accuracy needs real weights and real calibration images: with --data, give --calib.")
     host, network = Host.best(device), load_model(arch, random_weights=random_weights)
+    forms = [load_model(path) for path in compressed or ()]
+    if any(form.manifest.architecture != arch for form in forms) or len({*map(name_of, [network, *forms])}) <= len(
+        forms
+    ):
+        raise UsageError(f"Each --compressed must be a compressed {arch}, with a factor of its own.")
     with tempfile.TemporaryDirectory() as scratch:
         own, kept = Path(scratch), work or Path(scratch)
         kept.mkdir(parents=True, exist_ok=True)
-        entrants = gather(network, host, not random_weights, calib or generated_images(own), own, kept)
+        entrants = gather([network, *forms], host, not random_weights, calib or generated_images(own), own, kept)
         report = {
             "conditions": conditions(host.device) | {"random_weights": random_weights},
             "model": arch,
@@ -126,6 +136,8 @@ def main(
             contenders = [each for each in entrants if isinstance(each, Contender)]
             report["accuracy"] = score(contenders, network.manifest, data, labels)
     write_json(json_path, report)
+    if data:
+        plot_frontier(report, json_path.with_suffix(".png"))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vggdeploy.compress.compressor import compress_model as compress_model
     from vggdeploy.engine.builder import build_engine as build_engine
     from vggdeploy.engine.profiles import BuildOptions as BuildOptions
     from vggdeploy.errors import VggDeployError as VggDeployError
@@ -23,6 +24,7 @@ _HOMES = {
     "Classifier": "runtime.classifier",
     "VggDeployError": "errors",
     "build_engine": "engine.builder",
+    "compress_model": "compress.compressor",
     "evaluate": "runtime.evaluation",
     "export_onnx": "export.exporter",
     "load_model": "models.loading",

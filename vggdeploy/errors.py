@@ -31,6 +31,10 @@ class ExportError(VggDeployError):
     """A model that can't be written or built faithfully."""
 
 
+class CompressionError(VggDeployError):
+    """A compressed model that strays too far from its original."""
+
+
 def require_choice(what: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise UsageError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")

@@ -1,8 +1,8 @@
 """Splits a folder of unlabelled images into those to fit on and those to judge the result by."""
 
 import random
-from collections.abc import Sequence
-from itertools import cycle
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from vggdeploy.errors import DataError
 from vggdeploy.files import StrPath
 from vggdeploy.images import load_image
 from vggdeploy.manifest import Manifest
-from vggdeploy.views import Method, render
+from vggdeploy.views import Method, View, render, scaled_size
 
 
 def split_folder(folder: StrPath, least: int, fit: int, held_out: int, seed: int = 0) -> tuple[list[Path], list[Path]]:
@@ -41,3 +41,18 @@ def mixed_views(paths: Sequence[Path], manifest: Manifest) -> list[np.ndarray]:
         top, left = (max(0, length - max(3 * scale // 2, 192)) // 2 for length in pixels.shape[:2])  # bounds the cost
         views.append(pixels[top : pixels.shape[0] - top, left : pixels.shape[1] - left].copy())
     return views
+
+
+def random_crops(paths: Sequence[Path], manifest: Manifest, batch: int, seed: int) -> Iterator[np.ndarray]:
+    """Endless batches of crops, at random places and mirrored at random, at scales around the test scale."""
+    rng, side = random.Random(seed), manifest.min_side
+
+    def crop(path: Path) -> np.ndarray:
+        image = load_image(path)
+        size = scaled_size(image.size, rng.randint(side, max(side, manifest.test_scale * 11 // 8)))
+        left, top = (rng.randint(0, length - side) for length in size)
+        return render(image, [View(size, (left, top, left + side, top + side), rng.random() < 0.5)])[0]
+
+    crops = map(crop, cycle(paths))
+    while True:
+        yield np.stack(list(islice(crops, batch)))

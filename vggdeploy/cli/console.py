@@ -1,5 +1,6 @@
 """The terminal: results go to standard output, progress and notes to standard error."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,12 @@ def run_command(command: Callable[[], object]) -> None:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def prefer_huge_pages() -> None:
+    """Call before torch is imported. With small pages, a CPU spends a fifth of each training step on page faults."""
+    if sys.platform == "linux":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @contextmanager

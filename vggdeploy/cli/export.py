@@ -39,7 +39,7 @@ def export(
         vendor.load()  # fail now, and not after the export
         target = target or "tensorrt"
     precision: Precision = "int8" if int8 else "fp16" if fp16 else "fp32"
-    name = Path(model).name.removesuffix(".safetensors") + "-random" * random_weights
+    name = options.stem(model) + "-random" * random_weights
 
     from vggdeploy.export.exporter import export_onnx
     from vggdeploy.models.loading import load_model

@@ -6,6 +6,7 @@ import typer
 
 from vggdeploy import __version__
 from vggdeploy.cli.build import build
+from vggdeploy.cli.compress import compress
 from vggdeploy.cli.console import run_command
 from vggdeploy.cli.doctor import doctor
 from vggdeploy.cli.evaluate import evaluate
@@ -14,7 +15,7 @@ from vggdeploy.cli.package import package
 from vggdeploy.cli.predict import predict
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (export, build, predict, evaluate, package, doctor):
+for command in (export, build, compress, predict, evaluate, package, doctor):
     app.command()(command)
 
 

@@ -25,3 +25,8 @@ def parse_scales(text: str | None) -> list[int] | None:
         return None if text is None else [int(part) for part in text.split(",")]
     except ValueError:
         raise UsageError(f"--scales takes whole numbers with commas, such as 256,384,512, not {text!r}.") from None
+
+
+def stem(model: str) -> str:
+    """What a default output's name starts with."""
+    return Path(model).name.removesuffix(".safetensors")

@@ -27,6 +27,11 @@ class Conv(nn.Conv2d):
         return functional.linear(windows.flatten(3), weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
+class Lrn(nn.LocalResponseNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float()).to(x.dtype)  # its sum of squares overflows fp16
+
+
 class Network(nn.Module):
     """Maps RGB in 0–255, uint8 or float [N, H, W, 3], to logits, exactly as the exported graph does."""
 
@@ -97,7 +102,7 @@ def _module(layer: Layer, inputs: int) -> nn.Module:
         case "pool":
             return nn.MaxPool2d(2)
         case "lrn":
-            return nn.LocalResponseNorm(LRN_SIZE, LRN_ALPHA, LRN_BETA, LRN_K)
+            return Lrn(LRN_SIZE, LRN_ALPHA, LRN_BETA, LRN_K)
         case "dropout":
             return nn.Dropout(DROPOUT)
     raise ArtifactError(f"Layer {layer.name} is of the unknown kind {layer.kind!r}. Upgrade vggdeploy.")

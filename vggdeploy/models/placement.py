@@ -17,3 +17,12 @@ def torch_device(device: str | None) -> torch.device:
                 "Install a build of torch that suits the driver, or use --device cpu."
             )
     return torch.device(name)
+
+
+def has_bf16(device: torch.device) -> bool:
+    """In hardware: emulated bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,104 @@
+"""Chooses ranks: the least expected error for the time spent, within a budget of multiply-accumulates."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vggdeploy.compress.splitting import factor_layers
+from vggdeploy.errors import UsageError
+from vggdeploy.layers import Layer, layer_macs, macs, with_inputs
+from vggdeploy.manifest import Manifest, Target
+
+
+@dataclass(frozen=True)
+class Hardware:
+    step: int  # its kernels work on this many channels at a time
+    traffic: int  # writing one value takes as long as this many multiply-accumulates
+
+
+# For the CPU, from the times of single int8 layers in ONNX Runtime. For GPUs, from the usual ratio of fp16 arithmetic
+# to memory bandwidth, with each value written once and read once.
+HARDWARE: dict[Target, Hardware] = {"cpu": Hardware(16, 45), "tensorrt": Hardware(32, 400)}
+
+# How much of a block's predicted error is left after fitting, relative to the third's: later layers make up for much
+# of an early one's error, and nothing makes up for the last. Measured on VGG-16.
+BLOCK_WEIGHTS = (0.8, 0.8, 1.0, 1.3, 2.5)
+
+
+@dataclass(frozen=True)
+class _Option:
+    rank: int | None  # None leaves the layer whole
+    macs: int
+    time: int
+    error: float
+
+
+def check_factor(manifest: Manifest, factor: float, target: Target) -> None:
+    """Refuse a factor that even the least ranks don't reach, before any image is read."""
+    fixed, menus = _menus(manifest, {}, target)
+    least = fixed + sum(min(option.macs for option in menu) for menu in menus.values())
+    if factor > (most := macs(manifest.layers, manifest.min_side, manifest.min_side) / least):
+        raise UsageError(
+            f"A factor of {factor:g} is out of reach: this model's least ranks give {math.floor(100 * most) / 100:g}. "
+            "Choose a smaller --factor."
+        )
+
+
+def choose_ranks(manifest: Manifest, costs: Mapping[str, Tensor], factor: float, target: Target) -> dict[str, int]:
+    """A rank for each convolution that is better split, so that a crop takes 1/`factor` of the arithmetic."""
+    budget = macs(manifest.layers, manifest.min_side, manifest.min_side) / factor
+    fixed, menus = _menus(manifest, costs, target)
+
+    def at(price: float) -> dict[str, _Option]:
+        return {name: min(menu, key=lambda each: each.error + price * each.time) for name, menu in menus.items()}
+
+    low, high = 1e-40, 1e20  # the price of time, in error
+    for _ in range(64):
+        middle = math.sqrt(low * high)
+        fits = fixed + sum(option.macs for option in at(middle).values()) <= budget
+        low, high = (low, middle) if fits else (middle, high)
+    return {name: option.rank for name, option in at(high).items() if option.rank is not None}
+
+
+def head_rank(layers: Sequence[Layer], factor: float, target: Target) -> int | None:
+    """fc6 has few MACs on a crop, but reading its weights takes a tenth of the time, and so does sliding it densely.
+
+    Shrinking it by factor^1.5 is where, on VGG-16, its error for the time saved meets that of the convolutions.
+    """
+    layer, inputs = next((layer, inputs) for layer, inputs in with_inputs(layers) if layer.name == "fc6")
+    step = HARDWARE[target].step
+    rank = math.prod(layer.kernel) * inputs * layer.channels / factor**1.5 / _weights_a_rank(layer, inputs)
+    rank = max(1, round(rank / step)) * step
+    return rank if factor > 1 and rank < layer.kernel[0] * inputs else None
+
+
+def _menus(manifest: Manifest, costs: Mapping[str, Tensor], target: Target) -> tuple[int, dict[str, list[_Option]]]:
+    """The MACs of the first layer and the head, and the options for each convolution between them."""
+    side, block, menus = manifest.min_side, 0, {}
+    for layer, inputs in list(with_inputs(manifest.layers))[1:]:
+        block += layer.kind == "pool"
+        if layer.kind == "conv" and block < len(BLOCK_WEIGHTS):
+            positions = (side >> block) ** 2
+            errors = costs.get(layer.name, torch.zeros(layer.kernel[0] * inputs)) * positions * BLOCK_WEIGHTS[block]
+            menus[layer.name] = _options(layer, inputs, positions, errors, HARDWARE[target])
+    whole = layer_macs(manifest.layers, side, side)
+    return sum(count for name, count in whole.items() if name not in menus), menus
+
+
+def _options(layer: Layer, inputs: int, positions: int, errors: Tensor, hardware: Hardware) -> list[_Option]:
+    whole = positions * math.prod(layer.kernel) * inputs * layer.channels
+    options = [_Option(None, whole, whole, 0.0)]
+    for rank in range(hardware.step, len(errors), hardware.step):
+        count = positions * rank * _weights_a_rank(layer, inputs)
+        if count < whole:  # one whose traffic eats its gain is still offered, as a last resort for the budget
+            time = min(count + hardware.traffic * positions * rank, whole - (whole - count) // 10)
+            options.append(_Option(rank, count, time, float(errors[rank:].sum())))
+    return options
+
+
+def _weights_a_rank(layer: Layer, inputs: int) -> int:
+    first, second = factor_layers(layer, 1)
+    return first.kernel[0] * inputs + second.kernel[1] * layer.channels
