@@ -102,7 +102,7 @@ def _assemble(state: State, folder: Path, data: Data, teacher: Network | None, w
     if state.momentum:
         trainer.restore(state.momentum, state.scaler)
     state.momentum = trainer.momentum
-    validation = Validation(data.val, val_targets, hardware.workers, world)
+    validation = Validation(data.val, val_targets, hardware.workers, world, len(trainer.frozen))
     return Run(state, folder, data, stages, hardware, schedule, loader, trainer, validation, world)
 
 

@@ -20,10 +20,10 @@ PAPER_CROP, PAPER_STAGES = 224, ((256, 256), (384, 384), (256, 512))
 DEMO = {"width": 0.25, "crop": 32, "batch": 64, "schedule": "cosine", "epochs": 8}
 # With no batch norm to absorb it, one spike in the gradient can end a run.
 LOOKS_LINEAR = {"clip": 5.0}
-FINE_TUNING = {"batch": 16, "lr": 2e-3, "schedule": "cosine", "epochs": 8, "clip": 10.0}
+FINE_TUNING = {"batch": 16, "lr": 1e-3, "schedule": "cosine", "epochs": 6, "val_method": "dense"}
 # A model that keeps its head is near a minimum already, and a large step would throw that away.
 KEPT_HEAD = {"lr": 1e-4, "freeze": 0}
-NEW_HEAD = {"freeze": 2}
+NEW_HEAD = {"freeze": 4}
 
 # The rest define the run: with another value, the saved weights and position would mean something else.
 CHANGEABLE = {"epochs", "lr", "clip", "patience", "data", "val", "labels", "teacher"}
@@ -131,9 +131,6 @@ class Recipe:
 
     def stages(self, manifest: Manifest) -> tuple[tuple[int, int], ...]:
         """The least and greatest S of each stage."""
-        if self.scale is None and self.start and not self.keep_head:
-            # A few images need all the variety they can get: the widest jitter that keeps the model's test scale.
-            return ((manifest.min_side, 2 * manifest.test_scale - manifest.min_side),)
         if self.scale is None:
             return PAPER_STAGES if not self.start and self.crop == PAPER_CROP else (manifest.train_scale,)
         found = [re.fullmatch(r"(\d+)(?:-(\d+))?", stage.strip()) for stage in self.scale.split(",")]

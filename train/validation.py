@@ -1,10 +1,11 @@
 """Scores a network as `vggdeploy evaluate` would: the library's views, in fp32, each image exactly once."""
 
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from vggdeploy.runtime.backend import batch_for
 from vggdeploy.views import Method, render
 
 CHUNK = 32  # images that a worker renders at a time
+CACHE_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Validation:
     targets: np.ndarray | None  # None: the teacher's answers are the truth
     workers: int
     world: World
+    frozen: int = 0  # links at the start of the chain that never change
+    _features: dict[bytes, Tensor] = field(default_factory=dict)
 
     @torch.no_grad()
     def score(
@@ -70,8 +74,8 @@ class Validation:
                 if interrupts.signal:
                     break
                 problems.update(chunk.problems.splitlines())
-                ours = self._probabilities(network, chunk)
-                theirs = self._probabilities(teacher, chunk) if teacher and self.targets is None else None
+                ours = self._probabilities(network, chunk, self.frozen)
+                theirs = self._probabilities(teacher, chunk, 0) if teacher and self.targets is None else None
                 truth = chunk.targets if theirs is None else theirs.argmax(1)
                 ranked = ours.argsort(dim=1, descending=True, stable=True)[:, :5]
                 loss = -ours.gather(1, truth[:, None]).clamp(min=1e-30).log().sum()
@@ -89,14 +93,25 @@ class Validation:
         hits = int(counts[confusion[:, 0] == confusion[:, 1]].sum())
         return Score(images, loss_mean, hits / images, top5, confusion.tolist())
 
-    def _probabilities(self, network: Network, chunk: Chunk) -> Tensor:
+    def _probabilities(self, network: Network, chunk: Chunk, frozen: int) -> Tensor:
         device = self.world.device
         total = torch.zeros(len(chunk.targets), len(network.manifest.labels))
         for pixels, owners, weights in chunk.groups:
             parts = pixels.split(batch_for(network.manifest, str(device), pixels.shape[1], pixels.shape[2]))
-            probabilities = torch.cat([network(part.to(device)).softmax(1) for part in parts]).cpu()
+            probabilities = torch.cat([self._logits(network, part, frozen).softmax(1) for part in parts]).cpu()
             total.index_add_(0, owners, probabilities * weights[:, None])
         return total
+
+    def _logits(self, network: Network, pixels: Tensor, frozen: int) -> Tensor:
+        """The frozen layers' output is the same at each epoch, and on a CPU it is most of the work, so it is kept."""
+        if not frozen or self.world.device.type != "cpu":
+            return network(pixels.to(self.world.device))
+        key = hashlib.sha256(pixels.numpy().data).digest() + str(pixels.shape).encode()
+        if (features := self._features.get(key)) is None:
+            features = network.layers[:frozen](network.normalise(pixels))
+            if features.nbytes + sum(kept.nbytes for kept in self._features.values()) <= CACHE_BYTES:
+                self._features[key] = features
+        return network.layers[frozen:](features).mean((2, 3))
 
     def _read(self, method: Method, shares: list[np.ndarray], worker: int) -> Iterator[Chunk]:
         indices = shares[worker].tolist()

@@ -95,6 +95,15 @@ def test_a_new_head_learns_and_frozen_layers_stay(command, tints, tmp_path):
         assert torch.equal(tuned.weights()[name], before) == (name.split("_")[0][-1] in "123"), name
 
 
+def test_kept_features_of_frozen_layers_give_the_classifiers_score(command, tints, checkpoint):
+    run = command("run", "--model", checkpoint, "--data", tints, "--epochs", 3, *TUNE)
+    best = max(run.metrics, key=lambda line: (line["val_top1"], -line["val_loss"]))
+    paths = [sample.path for sample in read_samples(tints / "val")]
+    answers = Classifier(run.folder / "best.safetensors", device="cpu").predict(paths)
+    losses = [-np.log(answer.probabilities[number // 5]) for number, answer in enumerate(answers)]
+    assert best["epoch"] > 1 and best["val_loss"] == pytest.approx(np.mean(losses), rel=1e-5)
+
+
 def test_a_kept_head_is_matched_by_name_and_never_ends_worse(command, tiny, tints, tmp_path, capsys):
     trained = load_checkpoint(command("first", *tiny, "--epochs", 6).folder / "best.safetensors")
     weights = {name: x.flip(0) if name.startswith("fc8") else x for name, x in trained.weights().items()}
