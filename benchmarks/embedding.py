@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from timing import Timing, conditions, print_table, time_once, write_json
+from timing import conditions, print_table, time_once, write_json
 
 from vggdeploy.cli.console import note, run_command
 from vggdeploy.datasets import list_images
@@ -64,7 +64,6 @@ def compare(
             "language": "C++" if place else "Python",
             "runtime": passes[0].runtime,
             "ms_per_image": sum(each.ms for each in passes) / len(files),
-            "median_turn_ms_per_image": Timing.of([each.ms / len(each.top) for each in passes]).median_ms,
             "agreement": float(np.mean(answers[place] == answers[0])) if place else None,
         }
         for place, passes in enumerate(sides)

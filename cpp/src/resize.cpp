@@ -1,6 +1,7 @@
 #include "resize.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 #include "errors.hpp"
 
@@ -23,14 +24,14 @@ constexpr int max_side = 16384;
 
 std::size_t pixel_bytes(Order order) { return order == Order::rgb || order == Order::bgr ? 3 : 4; }
 
-Picture opaque_copy(const Image& image) {
-  Picture picture(image.width, image.height);
-  const std::size_t step = pixel_bytes(image.order), row_bytes = step * image.width;
-  const std::size_t stride = image.stride ? image.stride : row_bytes;
+Picture opaque_copy(const Image& image, const Box& box) {
+  Picture picture(box.width, box.height);
+  const std::size_t step = pixel_bytes(image.order), row_bytes = step * box.width;
+  const std::size_t stride = image.stride ? image.stride : step * image.width;
   const int red = image.order == Order::rgb || image.order == Order::rgbx ? 0 : 2;
   std::uint8_t* out = picture.bytes.data();
-  for (int row = 0; row < image.height; ++row) {
-    const std::uint8_t* const first = image.pixels + row * stride;
+  for (int row = box.top; row < box.top + box.height; ++row) {
+    const std::uint8_t* const first = image.pixels + row * stride + box.left * step;
     for (const std::uint8_t* in = first; in != first + row_bytes; in += step, out += Picture::channels) {
       out[0] = in[red], out[1] = in[1], out[2] = in[2 - red], out[3] = 255;
     }
@@ -38,19 +39,46 @@ Picture opaque_copy(const Image& image) {
   return picture;
 }
 
+// Along one axis: the source pixels that the filter reads for a run of the output, and where among them that run
+// starts and ends, as shares of their number.
+struct Span {
+  Span(int source_size, int resized_size, int start, int length) {
+    const double step = static_cast<double>(source_size) / resized_size, reach = std::max(step, 1.0);
+    first = std::max(static_cast<int>(start * step - reach), 0);
+    count = std::min(static_cast<int>((start + length) * step + reach) + 1, source_size) - first;
+    from = (start * step - first) / count;
+    to = ((start + length) * step - first) / count;
+  }
+
+  int first, count;
+  double from, to;
+};
+
 // At a border Pillow drops the taps that fall outside and rescales the rest, which none of stb's edge modes does.
 // An opaque image on a clear surround gets just that, because stb divides each colour by the resized alpha.
-// Flattening lets the compiler see the channel count in the older stb's loops, which saves a fifth of their time.
-[[gnu::flatten]] bool resample(const Picture& from, Picture& to) {
 #ifdef STBIR_INCLUDE_STB_IMAGE_RESIZE2_H
-  return stbir_resize(from.bytes.data(), from.width, from.height, 0, to.bytes.data(), to.width, to.height, 0,
-                      STBIR_RGBA, STBIR_TYPE_UINT8, STBIR_EDGE_ZERO, STBIR_FILTER_TRIANGLE);
-#else
-  return stbir_resize_uint8_generic(from.bytes.data(), from.width, from.height, 0, to.bytes.data(), to.width, to.height,
-                                    0, Picture::channels, 3, 0, STBIR_EDGE_ZERO, STBIR_FILTER_TRIANGLE,
-                                    STBIR_COLORSPACE_LINEAR, nullptr);
-#endif
+bool resample(const Picture& in, const Span& x, const Span& y, Picture& out) {
+  STBIR_RESIZE job;
+  stbir_resize_init(&job, in.bytes.data(), in.width, in.height, 0, out.bytes.data(), out.width, out.height, 0,
+                    STBIR_RGBA, STBIR_TYPE_UINT8);
+  stbir_set_edgemodes(&job, STBIR_EDGE_ZERO, STBIR_EDGE_ZERO);
+  stbir_set_filters(&job, STBIR_FILTER_TRIANGLE, STBIR_FILTER_TRIANGLE);
+  return stbir_set_input_subrect(&job, x.from, y.from, x.to, y.to) && stbir_resize_extended(&job);
 }
+#else
+// Flattening lets the compiler see the channel count in stb's loops, which saves a fifth of their time.
+[[gnu::flatten]] bool resample(const Picture& in, const Span& x, const Span& y, Picture& out) {
+  // This stb keeps two weights a pixel. When rounding makes its triangle touch a third, it reads a wrong weight and
+  // draws a line. Declaring the triangle a little wider makes room for three, and changes no weight.
+  static std::once_flag widened;
+  std::call_once(widened,
+                 [] { stbir__filter_info_table[STBIR_FILTER_TRIANGLE].support = [](float) { return 1.05F; }; });
+  return stbir_resize_region(in.bytes.data(), in.width, in.height, 0, out.bytes.data(), out.width, out.height, 0,
+                             STBIR_TYPE_UINT8, Picture::channels, 3, 0, STBIR_EDGE_ZERO, STBIR_EDGE_ZERO,
+                             STBIR_FILTER_TRIANGLE, STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR, nullptr, x.from,
+                             y.from, x.to, y.to);
+}
+#endif
 
 }  // namespace
 
@@ -68,11 +96,12 @@ void check_image(const Image& image, int least_side) {
   }
 }
 
-Picture resize(const Image& image, int width, int height) {
-  Picture source = opaque_copy(image);
-  if (width == image.width && height == image.height) return source;
-  Picture resized(width, height);
-  if (!resample(source, resized)) throw std::bad_alloc();  // the arguments are sound, which leaves only memory
+Picture resize(const Image& image, int width, int height, const Box& box) {
+  if (width == image.width && height == image.height) return opaque_copy(image, box);
+  const Span x(image.width, width, box.left, box.width), y(image.height, height, box.top, box.height);
+  const Picture source = opaque_copy(image, {x.first, y.first, x.count, y.count});
+  Picture resized(box.width, box.height);
+  if (!resample(source, x, y, resized)) throw std::bad_alloc();  // the arguments are sound, which leaves only memory
   return resized;
 }
 

@@ -27,7 +27,14 @@ struct Picture {
 // Throws unless every pixel that `image` describes can be read, as far as a description can tell.
 void check_image(const Image& image, int least_side);
 
-// Antialiased and bilinear, within one grey level of Pillow.
-Picture resize(const Image& image, int width, int height);
+struct Box {
+  int left;
+  int top;
+  int width;
+  int height;
+};
+
+// The `box` of the image resized to `width` by `height`: antialiased and bilinear, within one grey level of Pillow.
+Picture resize(const Image& image, int width, int height, const Box& box);
 
 }  // namespace vggdeploy::detail

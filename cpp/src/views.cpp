@@ -17,7 +17,7 @@ int half_to_even(int margin) { return margin / 2 + (margin % 4 == 3); }
 template <typename Value>
 void copy_view(const View& view, Value* out, std::size_t pixel_step, std::size_t channel_step) {
   for (int row = 0; row < view.height; ++row) {
-    const std::uint8_t* const first = view.picture->at(view.top + row, view.left);
+    const std::uint8_t* const first = view.picture->at(row, 0);
     for (int column = 0; column < view.width; ++column, out += pixel_step) {
       const std::uint8_t* const pixel = first + Picture::channels * (view.mirror ? view.width - 1 - column : column);
       for (int channel = 0; channel < 3; ++channel) out[channel * channel_step] = pixel[channel];
@@ -42,14 +42,13 @@ std::vector<View> make_views(const Model& model, const Image& image, const Reque
       fail(Kind::image, "At scale ", scale, " this image would be ", width, "x", height, ", over the limit of ",
            max_view_pixels, " pixels. Crop it, or use a smaller scale.");
     }
-    const auto picture = std::make_shared<const Picture>(resize(image, width, height));
-    if (request.method == Method::center) {
-      const int crop = model.min_side;
-      views.push_back({picture, half_to_even(width - crop), half_to_even(height - crop), crop, crop, false});
-    } else {
-      views.push_back({picture, 0, 0, width, height, false});
-      if (request.flip) views.push_back({picture, 0, 0, width, height, true});
-    }
+    const bool dense = request.method == Method::dense;
+    const int crop = model.min_side;
+    const Box box =
+        dense ? Box{0, 0, width, height} : Box{half_to_even(width - crop), half_to_even(height - crop), crop, crop};
+    const auto picture = std::make_shared<const Picture>(resize(image, width, height, box));
+    views.push_back({picture, box.width, box.height, false});
+    if (dense && request.flip) views.push_back({picture, box.width, box.height, true});
   }
   return views;
 }

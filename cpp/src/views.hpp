@@ -10,11 +10,9 @@
 
 namespace vggdeploy::detail {
 
-// A window on a resized image.
+// An image and its mirror share one picture.
 struct View {
   std::shared_ptr<const Picture> picture;
-  int left;
-  int top;
   int width;
   int height;
   bool mirror;

@@ -1,15 +1,18 @@
-// For comparing with Pillow: reads "WIDTH HEIGHT NEW_WIDTH NEW_HEIGHT\n" and RGB pixels, any number of times, and
-// writes each resized, with four bytes a pixel.
-#include <cstdio>
+// For comparing with Pillow. Reads, any number of times, a line with an image's size, its new size and a box, and then
+// its RGB pixels. Writes each box with four bytes a pixel.
+#include <iostream>
 
 #include "resize.hpp"
 
 int main() {
-  for (int width, height, new_width, new_height;
-       std::scanf("%d %d %d %d%*c", &width, &height, &new_width, &new_height) == 4;) {
-    std::vector<std::uint8_t> pixels(std::size_t{3} * width * height);
-    if (std::fread(pixels.data(), 1, pixels.size(), stdin) != pixels.size()) return 1;
-    const auto resized = vggdeploy::detail::resize({pixels.data(), width, height}, new_width, new_height);
-    std::fwrite(resized.bytes.data(), 1, resized.bytes.size(), stdout);
+  vggdeploy::Image image;
+  vggdeploy::detail::Box box{};
+  int width = 0, height = 0;
+  while (std::cin >> image.width >> image.height >> width >> height >> box.left >> box.top >> box.width >> box.height) {
+    std::vector<char> pixels(std::size_t{3} * image.width * image.height);
+    if (!std::cin.ignore().read(pixels.data(), static_cast<std::streamsize>(pixels.size()))) return 1;
+    image.pixels = reinterpret_cast<const std::uint8_t*>(pixels.data());
+    const auto bytes = vggdeploy::detail::resize(image, width, height, box).bytes;
+    std::cout.write(reinterpret_cast<const char*>(bytes.data()), static_cast<std::streamsize>(bytes.size()));
   }
 }

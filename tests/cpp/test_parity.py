@@ -12,22 +12,28 @@ from PIL import Image
 from tests.doubles.machine import Machine
 from vggdeploy import Classifier, export_onnx
 from vggdeploy.synthetic import scene
-from vggdeploy.views import scaled_size
+from vggdeploy.views import Method
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_the_resize_is_within_one_grey_level_of_pillows(built):
     random = np.random.default_rng(0)
-    cases = [((500, 375), 256), ((4000, 3000), 256), ((257, 300), 256), ((1, 1), 64), ((8000, 130), 64)]
-    cases += [(tuple(random.integers(16, 700, 2).tolist()), int(random.integers(32, 300))) for _ in range(60)]
-    for size, scale in cases:
+    photos = [((4000, 3000), 256), ((257, 300), 256), ((1, 1), 64), ((8000, 130), 64)]
+    photos += [(tuple(random.integers(16, 700, 2).tolist()), int(random.integers(32, 300))) for _ in range(40)]
+    cases = [((1643, 3), (341, 2), (11, 0, 329, 2))]  # the older stb, left alone, reads a wrong weight here
+    for size, scale in photos:
+        for method in ("center", "dense"):
+            (view,) = Method(method, (scale,), scale * 7 // 8, flip=False).views(size)
+            cases.append((size, view.size, view.box))
+    for size, new_size, (left, top, right, bottom) in cases:
         # Black and white at random: the hardest picture, at the borders above all.
         image = Image.fromarray(255 * random.integers(0, 2, (*size[::-1], 3), np.uint8))
-        expected = np.asarray(image.resize(scaled_size(size, scale), Image.Resampling.BILINEAR), int)
-        request = "{} {} {} {}\n".format(*size, *scaled_size(size, scale)).encode() + image.tobytes()
-        found = np.frombuffer(subprocess.check_output(built / "tests/resize_filter", input=request), np.uint8)
-        assert np.abs(found.reshape(*expected.shape[:2], 4)[..., :3] - expected).max() <= 1, (size, scale)
+        expected = np.asarray(image.resize(new_size, Image.Resampling.BILINEAR), int)[top:bottom, left:right]
+        header = " ".join(map(str, (*size, *new_size, left, top, right - left, bottom - top)))
+        output = subprocess.check_output(built / "tests/resize_filter", input=f"{header}\n".encode() + image.tobytes())
+        found = np.frombuffer(output, np.uint8).reshape(*expected.shape[:2], 4)[..., :3]
+        assert np.abs(found - expected).max() <= 1, header
 
 
 @pytest.fixture
