@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from vggdeploy.images import load_image
 from vggdeploy.manifest import LOGITS, Manifest
 from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
+from vggdeploy.runtime.artifacts import open_backend
 from vggdeploy.runtime.backend import Backend
 from vggdeploy.runtime.pipeline import in_batches
 from vggdeploy.synthetic import write_scenes
@@ -50,23 +52,31 @@ def protocols(manifest: Manifest) -> dict[str, Method]:
     }
 
 
-def measure_backend(backend: Backend, photo: Path, seconds: float) -> list[dict[str, Any]]:
+def measure_artifact(artifact: Path, device: str, photo: Path, seconds: float) -> list[dict[str, Any]]:
     """The network's time runs from pixels in host memory to logits in host memory."""
+    backend = open_backend(artifact, device)
     manifest, methods = backend.manifest, protocols(backend.manifest)
 
     def prepare(method: Method) -> list[np.ndarray]:
         image = load_image(photo)
         return [batch for _, batch in in_batches(backend, render(image, method.views(image.size)))]
 
-    def network(batches: list[np.ndarray]) -> Callable[[], object]:
-        return lambda: [backend.run(batch, [LOGITS]) for batch in batches]
+    def network(runner: Backend, method: Method) -> Callable[[], object]:
+        batches = prepare(method)
+        return lambda: [runner.run(batch, [LOGITS]) for batch in batches]
 
-    works = {name: network(prepare(method)) for name, method in methods.items()}
-    # A shape that no method uses, so that "first seen" leaves out the runtime's own start.
-    backend.run(np.zeros((1, manifest.min_side, manifest.min_side + 1, 3), np.uint8))
-    first_seen = {name: time_once(work) for name, work in works.items()}
+    def time_first_sight(method: Method) -> float:
+        with closing(open_backend(artifact, device)) as fresh:
+            # A shape that no method uses, so that the runtime's own start is left out.
+            fresh.run(np.zeros((1, manifest.min_side, manifest.min_side + 1, 3), np.uint8))
+            return time_once(network(fresh, method))
+
+    first_seen = {name: time_first_sight(method) for name, method in methods.items()}
+    works = {name: network(backend, method) for name, method in methods.items()}
+    works[DENSE]()  # the largest batches, so that the buffers have grown
     warm = time_in_turn(works, seconds, rounds=2, warm_up=0 if backend.device == "cpu" else 10)
     preparing = time_in_turn({name: partial(prepare, method) for name, method in methods.items()}, 0, rounds=1)
+    backend.close()
     size = load_image(photo).size
     return [
         {
@@ -86,10 +96,9 @@ def measure(network: Network, host: Host, work: Path, seconds: float) -> dict[st
     (photo,) = write_scenes(work / "photo", 1)
     rows, ratios = [], {}
     for precision in PRECISIONS[host.runtime]:
-        backend = host.open(network, precision, work)
+        artifact = host.artifact(network, precision, work)
         note(f"Timing {precision}")
-        found = measure_backend(backend, photo, seconds)
-        backend.close()
+        found = measure_artifact(artifact, host.device, photo, seconds)
         medians = {row["method"]: row["median_ms"] for row in found}
         ratios[precision] = medians[CROPS] / medians[DENSE]
         rows += found

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -56,3 +58,14 @@ def test_unusable_files_are_named(tmp_path):
         with pytest.raises(DataError, match=cause) as caught:
             load_image(tmp_path / name)
         assert name in str(caught.value)
+
+
+def test_a_mistyped_exif_tag_does_no_harm_and_nothing_turns_twice(tmp_path):
+    entries = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")  # ASCII resolution
+    scene(30, 20).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4))
+    assert load_image(load_image(tmp_path / "a.jpg")).size == (20, 30)
+
+
+def test_a_turned_tiff_is_turned_once(tmp_path):
+    scene(30, 20).transpose(T.ROTATE_90).save(tmp_path / "a.tiff", tiffinfo={0x0112: 6})
+    np.testing.assert_array_equal(load_image(tmp_path / "a.tiff"), scene(30, 20))

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,15 +23,22 @@ class Sample(NamedTuple):
 
 def list_images(folder: StrPath) -> list[Path]:
     """Every image under `folder`, sorted, leaving out hidden files and folders."""
-    readable = {suffix for suffix, codec in Image.registered_extensions().items() if codec in Image.OPEN}
-    # HEIC is listed even with no decoder, so that such a photograph is named in an error and not passed over.
-    suffixes = (readable | {".heic", ".heif"}) - {".h5", ".hdf", ".mpg", ".mpeg"}
     found: list[Path] = []
     for parent, folders, files in os.walk(_folder(folder), followlinks=True):
         folders[:] = filter(_visible, folders)
-        paths = (Path(parent, name) for name in files if _visible(name))
-        found += [path for path in paths if path.suffix.lower() in suffixes]
+        found += filter(is_image, (Path(parent, name) for name in files))
     return sorted(found)
+
+
+def is_image(path: Path) -> bool:
+    return _visible(path.name) and path.suffix.lower() in _image_suffixes()
+
+
+@cache
+def _image_suffixes() -> set[str]:
+    readable = {suffix for suffix, codec in Image.registered_extensions().items() if codec in Image.OPEN}
+    # HEIC is listed even with no decoder, so that such a photograph is named in an error and not passed over.
+    return (readable | {".heic", ".heif"}) - {".h5", ".hdf", ".mpg", ".mpeg"}
 
 
 def class_folders(root: StrPath) -> dict[str, list[Path]]:

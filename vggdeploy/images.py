@@ -2,14 +2,25 @@
 
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vggdeploy.errors import DataError
 from vggdeploy.files import StrPath
 
 ImageLike = StrPath | Image.Image | np.ndarray
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def load_image(source: ImageLike) -> Image.Image:
@@ -18,18 +29,24 @@ def load_image(source: ImageLike) -> Image.Image:
         return _to_rgb(_from_array(source))
     if not isinstance(source, str | os.PathLike | Image.Image):
         raise DataError(f"An image must be a path, a Pillow image or a NumPy array, not {type(source).__name__}.")
+    return decode(source, describe(source))
+
+
+def decode(source: StrPath | BinaryIO | Image.Image, name: str, at_least: int | None = None) -> Image.Image:
+    """With `at_least`, a large JPEG file is decoded at a half, quarter or eighth that keeps both sides that long."""
     try:
         if isinstance(source, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(source))
+            return _to_rgb(_upright(source))
         with Image.open(source) as image:
-            ImageOps.exif_transpose(image, in_place=True)  # this also decodes it
-            return _to_rgb(image)
+            if at_least:
+                image.draft(None, (at_least, at_least))
+            return _to_rgb(_upright(image))
     except FileNotFoundError:
-        raise DataError(f"No such image: {source}") from None
+        raise DataError(f"No such image: {name}") from None
     except UnidentifiedImageError:
-        raise DataError(f"{source} is not an image in a format that Pillow reads.") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise DataError(f"Can't read {describe(source)}: {error}") from error
+        raise DataError(f"{name} is not an image in a format that Pillow reads.") from None
+    except Exception as error:  # each of Pillow's decoders fails in its own way
+        raise DataError(f"Can't read {name}: {error}") from error
 
 
 def describe(source: ImageLike) -> str:
@@ -45,6 +62,17 @@ def _from_array(array: np.ndarray) -> Image.Image:
             "[height, width, 3] in RGB order, [height, width, 4] or [height, width]."
         )
     return Image.fromarray(array)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's exif_transpose would also rewrite the EXIF block, and fails on cameras' mistyped tags."""
+    image.load()  # before the tag is read, since loading turns a TIFF by itself
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if turn is None:
+        return image
+    turned = image.transpose(turn)
+    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}  # or it would turn again
+    return turned
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -132,3 +132,10 @@ def test_doctor_tells_working_from_broken(vggdeploy, monkeypatch, tmp_path):
     assert status == 1
     assert "ok      ONNX Runtime, CPU" in out
     assert "broken  timm (published weights): ImportError: libfoo.so is missing\n          → pip install timm" in out
+
+
+def test_two_runs_export_under_their_own_names(vggdeploy, checkpoint, tmp_path):
+    for run in ("pets", "plants"):
+        (tmp_path / run).mkdir()
+        shutil.copy(checkpoint, tmp_path / run / "best.safetensors")
+        assert vggdeploy("export", f"{run}/best.safetensors", "--no-engine")[:2] == (0, f"{run}-fp32.onnx\n")

@@ -110,7 +110,14 @@ def test_fitting_helps_and_is_seeded(result, original, folder, tmp_path):
         compress_model(original, tmp_path / f"{name}.safetensors", folder, factor=2, steps=1, **QUICK) for name in "ab"
     )
     assert barely.path.read_bytes() == again.path.read_bytes()
-    assert result.divergence < barely.divergence / 2
+
+    @torch.no_grad()
+    def pool5(network):
+        end = [layer.name for layer in network.manifest.layers].index("pool5") + 1
+        return network.layers[:end](network.normalise(torch.from_numpy(scene_batch(8, 96, 96))))
+
+    before, after = ((pool5(load_model(each.path)) - pool5(original)).square().mean() for each in (barely, result))
+    assert after < 0.7 * before
 
 
 @pytest.mark.parametrize(

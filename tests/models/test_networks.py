@@ -141,3 +141,8 @@ def test_unusable_checkpoints_are_named(checkpoint, tmp_path):
 def test_an_architecture_with_no_weights_says_what_to_do():
     with pytest.raises(UsageError, match="--random-weights"):
         load_model("vgg16c")
+
+
+def test_a_checkpoint_is_as_readable_as_any_other_file(checkpoint, tmp_path):
+    (tmp_path / "other").touch()
+    assert checkpoint.stat().st_mode == (tmp_path / "other").stat().st_mode

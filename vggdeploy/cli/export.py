@@ -27,6 +27,7 @@ def export(
     output: Annotated[Path | None, Option("--output", "-o", show_default="MODEL-PRECISION.onnx")] = None,
 ) -> None:
     """Write a model as one ONNX file of dynamic size, and check it against PyTorch."""
+    from vggdeploy.runtime.artifacts import default_target
     from vggdeploy.runtime.tensorrt import vendor
 
     if fp16 and int8:
@@ -39,7 +40,11 @@ def export(
         vendor.load()  # fail now, and not after the export
         target = target or "tensorrt"
     precision: Precision = "int8" if int8 else "fp16" if fp16 else "fp32"
-    name = options.stem(model) + "-random" * random_weights
+    if int8:
+        target = target or default_target()
+    marks = {"random": random_weights, precision: True, "tensorrt": int8 and target == "tensorrt"}
+    marks["float"] = input_type == "float"
+    name = "-".join([options.stem(model), *(mark for mark, present in marks.items() if present)])
 
     from vggdeploy.export.exporter import export_onnx
     from vggdeploy.models.loading import load_model
@@ -47,7 +52,7 @@ def export(
     with progress_bar() as progress:
         result = export_onnx(
             load_model(model, random_weights=True) if random_weights else model,
-            output or f"{name}-{precision}{'-float' * (input_type == 'float')}.onnx",
+            output or f"{name}.onnx",
             precision=precision,
             target=cast(Target | None, target),
             calibration=calib,

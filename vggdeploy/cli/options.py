@@ -28,5 +28,6 @@ def parse_scales(text: str | None) -> list[int] | None:
 
 
 def stem(model: str) -> str:
-    """What a default output's name starts with."""
-    return Path(model).name.removesuffix(".safetensors")
+    """What a default output's name starts with. Every run has a best.safetensors, so its folder tells them apart."""
+    name = Path(model).name.removesuffix(".safetensors")
+    return Path(model).resolve().parent.name if name == "best" else name

@@ -1,6 +1,7 @@
 """From a model and a folder of images to a checkpoint that does less arithmetic."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -31,7 +32,8 @@ from vggdeploy.runtime.artifacts import default_target
 from vggdeploy.sampling import centre_crops, random_crops, split_folder
 
 LEAST_IMAGES, FIT_IMAGES, HELD_OUT_IMAGES = 200, 3500, 500
-BATCH, STEPS, STATISTICS_BATCHES, WHITENING_BATCHES = 8, 400, 24, 6
+BATCH, STEPS = 8, 400
+STATISTICS_BATCHES, WHITENING_BATCHES, HEAD_BATCHES = 32, 10, 512
 
 
 @dataclass(frozen=True)
@@ -126,13 +128,14 @@ def _shrink(
     fitted = working_copy(student, device, torch.float32)
     metrics = [statistics[stage.name].at_end.mean(GRADIENT_FLOOR) for stage in body]
     samples = list(islice(inputs, WHITENING_BATCHES))
-    ends = fit_stages(body, stages_of(fitted)[1:-3], metrics, samples, take(steps, "Fitting"), steps, generator)
+    fitting = fit_stages(body, stages_of(fitted)[1:-3], metrics, samples, take(steps, "Fitting"), steps, generator)
+    ends = deque(fitting, maxlen=HEAD_BATCHES)
     student = Network.from_weights(student.manifest, {name: tensor.cpu() for name, tensor in fitted.weights().items()})
 
     if (rank := head_rank(original.manifest.layers, factor, target)) is None:
         return student, ranks
-    # fc6 sees one window a crop, so its statistics need all the crops that the fitting went through.
-    batches = torch.cat(ends).split(256)
+    # fc6 sees one window a crop, so its statistics need the many crops that the fitting went through.
+    batches = torch.cat(list(ends)).split(256)
     found = gather([fc6, fc7, fc8], track(batches * 2, "Splitting fc6", progress), [fc6], generator)
     head = {"fc6": split_kernel(weights["fc6.weight"], found["fc6"])}
     return apply_splits(student, head, {"fc6": rank}), ranks | {"fc6": rank}

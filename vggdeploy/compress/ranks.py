@@ -60,7 +60,19 @@ def choose_ranks(manifest: Manifest, costs: Mapping[str, Tensor], factor: float,
         middle = math.sqrt(low * high)
         fits = fixed + sum(option.macs for option in at(middle).values()) <= budget
         low, high = (low, middle) if fits else (middle, high)
-    return {name: option.rank for name, option in at(high).items() if option.rank is not None}
+    chosen = at(high)
+    while True:  # ranks move in steps, so the price leaves some of the budget unspent
+        spare = budget - fixed - sum(option.macs for option in chosen.values())
+        gains = {
+            (name, option): (now.error - option.error) / (option.macs - now.macs)
+            for name, now in chosen.items()
+            for option in menus[name]
+            if 0 < option.macs - now.macs <= spare
+        }
+        if not gains:
+            return {name: option.rank for name, option in chosen.items() if option.rank is not None}
+        name, option = max(gains, key=gains.__getitem__)
+        chosen[name] = option
 
 
 def head_rank(layers: Sequence[Layer], factor: float, target: Target) -> int | None:

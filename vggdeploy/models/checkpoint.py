@@ -1,9 +1,12 @@
 """Our checkpoints: safetensors files with the manifest in their metadata."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
+from torch import Tensor
 
 from vggdeploy.errors import ArtifactError
 from vggdeploy.files import StrPath, replacing
@@ -12,9 +15,20 @@ from vggdeploy.models.network import Network
 
 
 def save_checkpoint(network: Network, path: StrPath) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.weights().items()}
+    write_tensors(network.weights(), {METADATA_KEY: network.manifest.to_json()}, path)
+
+
+def write_tensors(tensors: Mapping[str, Tensor], metadata: dict[str, str], path: StrPath) -> None:
     with replacing(path) as draft:
-        save_file(tensors, draft, {METADATA_KEY: network.manifest.to_json()})
+        draft.touch()
+        usual = draft.stat().st_mode  # safetensors would leave a file that only its owner can read
+        try:
+            save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, draft, metadata)
+        except SafetensorError as error:
+            raise ArtifactError(f"Can't write {path} ({error}). Check that the disk has room.") from error
+        draft.chmod(usual)
+        with draft.open("rb+") as file:  # or a power cut could leave the new name on an empty file
+            os.fsync(file.fileno())
 
 
 def load_checkpoint(path: StrPath) -> Network:
