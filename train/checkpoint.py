@@ -1,7 +1,6 @@
 """A run's folder, and the one file in it that `--resume` needs."""
 
 import json
-import os
 import re
 from dataclasses import asdict, dataclass
 from itertools import count
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from train.recipe import Recipe
@@ -17,6 +15,7 @@ from train.schedule import Position
 from vggdeploy.errors import ArtifactError, UsageError
 from vggdeploy.files import replacing
 from vggdeploy.manifest import Manifest
+from vggdeploy.models.checkpoint import write_tensors
 from vggdeploy.models.network import Network
 
 BEST, STATE, METRICS = "best.safetensors", "resume.safetensors", "metrics.jsonl"
@@ -45,10 +44,7 @@ def save_state(state: State, folder: Path) -> None:
         "scaler": state.scaler,
     }
     fields |= {"manifest": state.network.manifest.to_json(), "classes": state.classes, "images": state.images}
-    with replacing(folder / STATE) as draft:
-        save_file({name: x.cpu().contiguous() for name, x in tensors.items()}, draft, {_KEY: json.dumps(fields)})
-        with draft.open("rb+") as file:  # or a power cut could leave the new name on an empty file
-            os.fsync(file.fileno())
+    write_tensors(tensors, {_KEY: json.dumps(fields)}, folder / STATE)
 
 
 def load_state(folder: Path) -> State:
@@ -76,7 +72,8 @@ def stage_path(folder: Path, stage: int) -> Path:
 def check_unused(folder: Path) -> None:
     names = (STATE, BEST, METRICS, CURVES, CONFUSION, CLASSES, SPLIT, BOARD, stage_path(folder, 0).name)
     if taken := next((name for name in names if (folder / name).exists()), None):
-        raise UsageError(f"{folder} already holds a run ({taken}). Add --resume to continue it, or use another --out.")
+        remedy = "Add --resume to continue it, or use" if taken == STATE else "It has no state to resume, so use"
+        raise UsageError(f"{folder} already holds a run ({taken}). {remedy} another --out.")
 
 
 def claim(folder: Path | None, name: str) -> Path:

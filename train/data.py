@@ -10,8 +10,8 @@ from train.recipe import Recipe
 from train.shards import Shards
 from train.sources import Files, Source
 from train.world import World
-from vggdeploy.datasets import Sample, class_folders, list_images, read_samples
-from vggdeploy.errors import DataError
+from vggdeploy.datasets import Sample, class_folders, is_image, list_images, read_samples
+from vggdeploy.errors import DataError, UsageError
 
 VAL_NAMES = ("val", "valid", "validation")
 
@@ -36,6 +36,8 @@ def find_data(root: Path, recipe: Recipe, world: World) -> Data:
         raise DataError(f"{root} has {val.name}/ but no train/. Put the training images in {root / 'train'}.")
     val = Path(recipe.val) if recipe.val else val
     folder = root / "train" if (root / "train").is_dir() else root
+    if val:
+        check_outside(root, val, "--val")
     classes, samples = _training_samples(folder, recipe, world)
     if val is None:
         if recipe.labels:
@@ -53,6 +55,13 @@ def find_data(root: Path, recipe: Recipe, world: World) -> Data:
     if not labels and not recipe.teacher and (strangers := sorted({sample.label for sample in held} - {*classes})):
         raise DataError(f"{val} has classes that {folder} lacks: {', '.join(strangers)}. Rename or remove them.")
     return Data(Files(samples), Files(held), classes, val, labels)
+
+
+def check_outside(root: Path, other: Path, option: str) -> None:
+    """Whatever lies in the training folder is read as a class."""
+    folder = root / "train" if (root / "train").is_dir() else root
+    if other.resolve().is_relative_to(folder.resolve()) and not _shard_paths(root, "train"):
+        raise UsageError(f"{other} lies in the training folder {folder}, and would become a class. Move {option}.")
 
 
 def split(samples: Sequence[Sample], root: Path, fraction: float, seed: int) -> tuple[list[Sample], list[Sample]]:
@@ -87,8 +96,14 @@ def _training_samples(folder: Path, recipe: Recipe, world: World) -> tuple[tuple
         )
     if empty := [str(folder / name) for name, paths in folders.items() if not paths]:
         raise DataError(f"No images in the class folder {', '.join(empty)}. Add some, or remove the folder.")
-    if loose := [path.name for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png")]:
-        world.note(f"Leaving out {len(loose)} images that are in no class folder, such as {folder / loose[0]}.")
+    inner = [{path.parent.name for path in paths} - {name} for name, paths in folders.items()]
+    if len(inner) > 1 and len(inner[0]) > 1 and all(each == inner[0] for each in inner):
+        world.note(
+            f"Warning: the classes are {', '.join(folders)}, and each holds the same folders. If those are the real "
+            "classes, give the training one as --data and the other as --val."
+        )
+    if loose := [path for path in folder.iterdir() if is_image(path)]:
+        world.note(f"Leaving out {len(loose)} images that are in no class folder, such as {loose[0]}.")
     return tuple(folders), [Sample(path, name) for name, paths in folders.items() for path in paths]
 
 

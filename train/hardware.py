@@ -11,6 +11,7 @@ import torch
 from train.recipe import Recipe
 from vggdeploy.errors import DeviceError
 from vggdeploy.manifest import Manifest
+from vggdeploy.models.placement import has_bf16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU_ACTIVATION_BYTES = 2**30
@@ -35,15 +36,6 @@ class Hardware:
             _workers(device) if recipe.workers is None else recipe.workers,
             pays if recipe.compile is None else recipe.compile,
         )
-
-
-def has_bf16(device: torch.device) -> bool:
-    """In hardware: emulated bf16 is slower than fp32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    if hasattr(torch.cpu, "get_capabilities"):
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _precision(asked: str, device: torch.device) -> str:

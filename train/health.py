@@ -1,6 +1,7 @@
 """What can go wrong while a run is under way, and what to tell the user."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from train.checkpoint import STATE
@@ -23,7 +24,7 @@ class Problems:
 
     def report(self) -> None:
         for problem in sorted(set().union(*self.world.gather(self.found - self.named))):
-            self.world.note(f"Warning: {problem}. It is left out; replace or remove it.")
+            self.world.note(f"Warning: {problem.rstrip('.')}. It is left out; replace or remove it.")
             self.named.add(problem)
 
 
@@ -37,25 +38,37 @@ def check_finite(run: Run, finite: bool) -> None:
         )
 
 
-def check_mostly_readable(run: Run) -> None:
-    """Stop before the state is saved: a lost disk would otherwise pass for a plateau."""
-    read, planned = round(run.state.position.sums[2]), run.loader.steps * run.loader.batch
+def check_mostly_readable(read: int, planned: int) -> None:
+    """Stop before these steps are saved: a lost disk would otherwise pass for a plateau."""
     if read < planned / 2:
-        raise DataError(f"Only {read} of this epoch's {planned} images could be read. Mend the data, then --resume.")
+        raise DataError(f"Only {read} of the last {planned} images could be read. Mend the data, then --resume.")
+
+
+def check_validation_whole(run: Run, read: int) -> None:
+    """A lucky score on a remnant would displace the best model for good."""
+    if (planned := len(run.data.val.names)) - read > max(1, planned // 10):
+        raise DataError(f"Only {read} of the {planned} validation images could be read. Mend them, then --resume.")
 
 
 def warn_if_stuck(run: Run) -> None:
-    """A deep plain net that starts badly answers alike for every image, which costs ln(classes)."""
+    """A deep plain net that starts badly answers alike for every image, which costs ln(classes).
+
+    With unequal classes it costs less: the entropy of their shares.
+    """
     at, recipe = run.state.position, run.state.recipe
     classes = len(run.data.classes)
     if recipe.teacher or classes < 2:
         return
     patience = min(3, recipe.epochs or 3, math.ceil(1000 / run.loader.steps))
-    stuck = [line["train_loss"] > 0.99 * math.log(classes) for line in at.history]
+    counts = Counter(run.data.train.names).values()
+    guessing = -sum(count * math.log(count / sum(counts)) for count in counts) / sum(counts)
+    if recipe.class_weights == "balanced":
+        guessing = math.log(classes)
+    stuck = [line["train_loss"] > 0.99 * guessing for line in at.history]
     if len(stuck) >= patience and all(stuck[-patience:]) and not (len(stuck) > patience and stuck[-patience - 1]):
         remedy = "--init looks-linear, " if recipe.init != "looks-linear" else ""
         run.world.note(
-            f"Warning: the loss is stuck at {at.history[-1]['train_loss']:.3f}, and guessing gives ln({classes}) = "
-            f"{math.log(classes):.3f}. The network is not learning. Try {remedy}a tenth of --lr, a smaller --batch "
-            "for more steps, or --pretrained, and check the labels."
+            f"Warning: the loss is stuck at {at.history[-1]['train_loss']:.3f}, and guessing gives {guessing:.3f} "
+            f"(ln({classes}) = {math.log(classes):.3f} for equal classes). The network is not learning. "
+            f"Try {remedy}a tenth of --lr, a smaller --batch for more steps, or --pretrained, and check the labels."
         )

@@ -16,6 +16,7 @@ from train.prepare import Run
 from train.records import Records
 from train.validation import Score
 from vggdeploy.models.checkpoint import load_checkpoint, save_checkpoint
+from vggdeploy.models.network import Network
 from vggdeploy.progress import Progress
 from vggdeploy.views import Method
 
@@ -27,6 +28,8 @@ def fit(run: Run, progress: Progress, interrupts: Interrupts) -> bool:
     """Train to the end and return True, or save and return False when a signal comes."""
     at, problems = run.state.position, health.Problems(run.world)
     with closing(Records(run)) as records:
+        if at.rescore and not _rescore(run, problems, progress, interrupts):
+            return False
         save(run)
         while not run.schedule.finished(at):
             run.state.network.manifest = replace(run.state.network.manifest, train_scale=run.stages[at.stage])
@@ -58,14 +61,18 @@ def train_epoch(run: Run, problems: health.Problems, progress: Progress, interru
     title = f"Epoch {at.epoch + 1}" + (f" of {recipe.epochs}" if recipe.epochs else "")
     pending = torch.zeros(3, dtype=torch.float64, device=world.device)
     mark = saved = monotonic()
+    settled = at.step
 
     def settle() -> None:
-        nonlocal mark
-        at.sums = (np.array(at.sums) + world.sum(pending).numpy()).tolist()
+        nonlocal mark, settled
+        latest = world.sum(pending).numpy()
+        at.sums = (np.array(at.sums) + latest).tolist()
         pending.zero_()
         at.seconds, mark = at.seconds + monotonic() - mark, monotonic()
         problems.report()
         health.check_finite(run, math.isfinite(at.sums[0]))
+        health.check_mostly_readable(round(latest[2]), (at.step - settled) * run.loader.batch)
+        settled = at.step
 
     trainer.train_mode()
     torch.backends.cudnn.benchmark = True
@@ -96,12 +103,13 @@ def train_epoch(run: Run, problems: health.Problems, progress: Progress, interru
             elif at.step % CHECK_STEPS == 0:
                 settle()
     settle()
-    health.check_mostly_readable(run)
     return True
 
 
-def validate(run: Run, problems: health.Problems, progress: Progress, interrupts: Interrupts) -> Score | None:
-    network, began = run.state.network, monotonic()
+def validate(
+    run: Run, problems: health.Problems, progress: Progress, interrupts: Interrupts, network: Network | None = None
+) -> Score | None:
+    network, began = network or run.state.network, monotonic()
     if run.world.size > 1:  # each process has its own batch-norm statistics, and the leader's are the ones saved
         for buffer in network.layers.buffers():
             distributed.broadcast(buffer, 0)
@@ -110,8 +118,22 @@ def validate(run: Run, problems: health.Problems, progress: Progress, interrupts
     score = run.validation.score(network, run.trainer.teacher, method, problems.found, progress, interrupts)
     problems.report()
     run.state.position.seconds += monotonic() - began
-    health.check_finite(run, score is None or math.isfinite(score.loss))
+    if score:
+        health.check_finite(run, math.isfinite(score.loss))
+        health.check_validation_whole(run, score.images)
     return score
+
+
+def _rescore(run: Run, problems: health.Problems, progress: Progress, interrupts: Interrupts) -> bool:
+    """Scores on other validation images can't be compared with new ones."""
+    at = run.state.position
+    if at.best is not None:
+        best = load_checkpoint(run.folder / checkpoint.BEST).to(run.world.device)
+        if not (score := validate(run, problems, progress, interrupts, best)):
+            return False
+        at.best |= asdict(score)
+    at.stage_best, at.to_beat, at.rescore = None, -1.0, False
+    return True
 
 
 def save(run: Run) -> None:

@@ -1,13 +1,12 @@
 """The command: `python -m train.main`, also installed as `vggdeploy-train`."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vggdeploy.cli.console import run_command
+from vggdeploy.cli.console import prefer_huge_pages, run_command
 
 # Each is a field of Recipe, which holds the defaults and the checks: name, type, placeholder, help.
 OPTIONS: dict[str, list[tuple[str, type, str, str]]] = {
@@ -76,9 +75,7 @@ def parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
     out, resume = options.pop("out", None), options.pop("resume", False)
-    if sys.platform == "linux":
-        # Activations are allocated afresh at each step, and with small pages a CPU spends a fifth of it on faults.
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    prefer_huge_pages()
 
     def command() -> None:
         from train.run import train  # after parsing, so that --help does not wait for torch

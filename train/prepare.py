@@ -1,5 +1,6 @@
 """From the command's options to a run that is ready for its first step. Bad input is refused before any is written."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 
 from train import checkpoint, model
 from train.checkpoint import State
-from train.data import Data, find_data
+from train.data import Data, check_outside, find_data
 from train.demo import write_shapes
 from train.hardware import Hardware
 from train.loader import Loader
@@ -50,6 +51,8 @@ def new_run(given: Mapping[str, Any], out: Path | None, world: World) -> Run:
     if out:
         checkpoint.check_unused(out)
     world.gather(None)  # every process must look before the leader writes
+    if recipe.data:
+        check_outside(Path(recipe.data), out or checkpoint.RUNS, "--out")
     folder = None if recipe.data else _start_demo(recipe, out, world)
     data = find_data(_data_root(recipe, folder), recipe, world)
     teacher = load_model(recipe.teacher) if recipe.teacher else None
@@ -61,7 +64,7 @@ def new_run(given: Mapping[str, Any], out: Path | None, world: World) -> Run:
         network = network if keep else model.with_new_head(network, data.classes)
     else:
         network = model.from_scratch(recipe, data, teacher)
-    state = State(recipe, Position(), network, {}, {}, data.classes, len(data.train.names))
+    state = State(recipe, Position(val_set=_fingerprint(data)), network, {}, {}, data.classes, len(data.train.names))
     run = _assemble(state, Path(), data, teacher, world)
     return replace(run, folder=folder or _claim(out, network.manifest.architecture, world))
 
@@ -79,9 +82,12 @@ def resumed_run(state: State, given: Mapping[str, Any], folder: Path, world: Wor
         world.note(f"There are now {len(data.train.names)} training images, not {state.images}: the order changes.")
         state.images = len(data.train.names)
     run = _assemble(state, folder, data, load_model(state.recipe.teacher) if state.recipe.teacher else None, world)
+    if state.position.val_set != (now := _fingerprint(data)):
+        world.note("The validation images have changed, so the best model is scored again.")
+        state.position.val_set, state.position.rescore = now, True
     state.position.step = min(state.position.step, run.loader.steps)
     if world.leads:
-        for draft in folder.glob(".*.partial.*"):  # left by a kill in mid-write
+        for draft in [*folder.glob(".*.partial.*"), *folder.glob(".tmp??????")]:  # ours and safetensors', after a kill
             draft.unlink()
     return run
 
@@ -106,13 +112,18 @@ def _assemble(state: State, folder: Path, data: Data, teacher: Network | None, w
     return Run(state, folder, data, stages, hardware, schedule, loader, trainer, validation, world)
 
 
+def _fingerprint(data: Data) -> str:
+    return hashlib.sha256(repr([str(data.val_root), *data.val.names]).encode(errors="replace")).hexdigest()
+
+
 def _data_root(recipe: Recipe, folder: Path | None) -> Path:
     return Path(recipe.data) if recipe.data else Path(folder or "", checkpoint.DEMO_DATA)
 
 
 def _start_demo(recipe: Recipe, out: Path | None, world: World) -> Path:
     manifest = describe(str(recipe.arch), 2, recipe.width, recipe.crop)
-    recipe.stages(manifest)  # refuses a bad --scale while there is no folder to leave behind
+    recipe.stages(manifest)  # these two refuse bad options while there is no folder to leave behind
+    Hardware.choose(recipe, manifest, world.device, 0)
     world.note(
         f"No --data was given, so this is a demonstration: a small {recipe.arch} (width {recipe.width}, crop "
         f"{recipe.crop}) learns generated shapes. It will not recognise photographs."

@@ -26,6 +26,8 @@ class Position:
     seconds: float = 0.0  # spent on this epoch
     stage_best: list[float] | None = None  # top-1 and minus the loss, so that larger is better
     best: dict[str, Any] | None = None  # the epoch, scale and score of best.safetensors
+    val_set: str = ""  # a fingerprint of the images that those scores came from
+    rescore: bool = False  # whether they came from other images than today's
     history: list[dict[str, Any]] = field(default_factory=list)
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from vggdeploy.datasets import Sample
-from vggdeploy.errors import DataError
-from vggdeploy.images import load_image
+from vggdeploy.images import decode
 
 
 class Item(NamedTuple):
@@ -21,16 +20,7 @@ class Item(NamedTuple):
     content: bytes | None = None
 
     def decode(self, at_least: int | None = None) -> Image.Image:
-        """With `at_least`, a large JPEG is decoded at a half, quarter or eighth that keeps both sides that long."""
-        try:
-            with Image.open(self.name if self.content is None else BytesIO(self.content)) as image:
-                if at_least:
-                    image.draft(None, (at_least, at_least))
-                return load_image(image)
-        except UnidentifiedImageError:
-            raise DataError(f"{self.name} is not an image in a format that Pillow reads") from None
-        except (DataError, OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise DataError(f"Can't read {self.name}: {error.__cause__ or error}") from error
+        return decode(self.name if self.content is None else BytesIO(self.content), self.name, at_least)
 
 
 class Source(Protocol):

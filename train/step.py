@@ -105,4 +105,8 @@ def divergence(logits: Tensor, teacher_logits: Tensor) -> Tensor:
 
 def _place(network: Network, device: torch.device) -> Network:
     network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for name, weight in network.layers.named_parameters():
+        # Both layouts are the same memory here, but DistributedDataParallel wants the strides of the gradient.
+        if name.startswith("fc") and weight.shape[2:] == (1, 1):
+            weight.data = weight.data.flatten(1)[:, :, None, None]
     return network

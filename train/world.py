@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, distributed
 
 from vggdeploy.cli.console import note
-from vggdeploy.errors import DeviceError, UsageError
-from vggdeploy.runtime.devices import cuda_index, parse_device
+from vggdeploy.errors import UsageError
+from vggdeploy.models.placement import torch_device
 
 T = TypeVar("T")
 
@@ -57,13 +57,8 @@ def join(device: str | None) -> Iterator[World]:
     name = device or ("cuda" if torch.cuda.is_available() else "cpu")
     if size > 1 and name.startswith("cuda:"):
         raise UsageError(f"Under torchrun each process takes its own GPU, so use --device cuda, not {name}.")
-    name = parse_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if size > 1 and name == "cuda" else name)
+    name = str(torch_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if size > 1 and name == "cuda" else name))
     if name != "cpu":
-        if cuda_index(name) >= torch.cuda.device_count():
-            raise DeviceError(
-                f"Can't train on {name}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs. "
-                "Check the driver, start no more processes than there are GPUs, or use --device cpu."
-            )
         torch.cuda.set_device(name)
     if size == 1:
         yield World(torch.device(name))

@@ -147,4 +147,4 @@ def test_class_names_stay_text(tiny, tmp_path, tints, capsys, monkeypatch):
 
 
 def test_a_missing_gpu_is_an_error(refused, tiny):
-    assert "Can't train on cuda:99" in refused("run", *tiny, "--device", "cuda:99")
+    assert "cuda:99 was asked for" in refused("run", *tiny, "--device", "cuda:99")

@@ -92,7 +92,8 @@ def test_two_processes_give_the_weights_of_one(command, tiny, result):
     arguments += ["--scale", "36,48", "--schedule", "cosine", "--epochs", "2"]
     launcher = ["torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     line = [sys.executable, "-m", *launcher, "--local-addr=127.0.0.1", "-m", "train.main", *arguments]
-    subprocess.run([*line, "--out", result("two").folder], cwd=ROOT, check=True, timeout=300)
+    done = subprocess.run([*line, "--out", result("two").folder], cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and "Grad strides" not in done.stderr, done.stderr
     one, two = command("one", *arguments), result("two")
     torch.testing.assert_close(two.state, one.state, rtol=1e-4, atol=1e-5)
     assert [line["val_images"] for line in two.metrics] == [15, 15]
