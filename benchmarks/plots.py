@@ -35,8 +35,8 @@ def plot_frontier(report: dict[str, Any], path: Path) -> None:
     for scored in report["accuracy"][1:]:
         row = timed[scored["name"], scored["precision"]]
         speed = min(row[shape]["speedup"] for shape in report["shapes"])
-        style = {"fmt": "o" if row["ours"] else "s", "label": f"{row['name']}, {row['precision']}", "capsize": 3}
-        axes.errorbar(speed, scored["lost"], scored["lost_margin"], elinewidth=0.8, **style)
+        marker, label = "o" if row["ours"] else "s", f"{row['name']}, {row['precision']}"
+        axes.errorbar(speed, scored["lost"], scored["lost_margin"], fmt=marker, label=label, elinewidth=0.8, capsize=3)
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     axes.set_xlabel("speed over the fastest peer, at the least favourable shape")

@@ -84,7 +84,7 @@ Plan load_plan(const std::filesystem::path& path, const Engine& engine) {
   plan.engine.reset(plan.runtime->deserializeCudaEngine(engine.plan.data(), engine.plan.size()));
   if (!plan.engine) {
     fail(Kind::artifact, engine.tensorrt, " refused ", path, " (", tensorrt_reason(), "). ", build_again,
-         " The lean runtime takes only version-compatible plans.");
+         " The lean runtime takes only plans from `vggdeploy build --lean`.");
   }
   if (const char* const what = disagreement(*plan.engine, engine)) {
     fail(Kind::artifact, "The manifest beside ", path, " does not belong to it: they differ in their ", what, ". ",

@@ -145,3 +145,15 @@ def test_files_that_build_no_engine(exported, tmp_path):
         (tmp_path / "a.onnx").write_bytes(content)
         with pytest.raises(ArtifactError, match=message):
             build_engine(tmp_path / "a.onnx")
+
+
+def test_a_lean_plan_is_version_compatible_and_holds_no_host_code(rtx, monkeypatch, exported, tmp_path):
+    with pytest.raises(DeviceError, match="no lean runtime"):
+        build_engine(exported(), tmp_path / "a.engine", BuildOptions(lean=True))
+    machine, flags = Machine(monkeypatch), []
+    machine.trt = ModuleType("tensorrt")
+    vars(machine.trt).update(vars(rtx), __name__="tensorrt")
+    monkeypatch.setattr(rtx.IBuilderConfig, "set_flag", lambda config, flag: flags.append(flag.name))
+    engine = build_engine(exported(), tmp_path / "a.engine", BuildOptions(lean=True))
+    assert flags == ["VERSION_COMPATIBLE", "EXCLUDE_LEAN_RUNTIME"]
+    assert Sidecar.read(engine).rebuild(engine).endswith("a.engine --lean")

@@ -23,13 +23,14 @@ def build(
     ] = None,
     tf32: Annotated[bool, typer.Option(help="Let fp32 layers multiply in TF32. Turn it off to check parity.")] = True,
     device: Annotated[str, typer.Option(help="The GPU to build for: cuda or cuda:N.")] = "cuda:0",
+    lean: Annotated[bool, typer.Option("--lean", help="For the C++ library on TensorRT's lean runtime.")] = False,
 ) -> None:
     """Build a TensorRT engine, on the machine that will run it."""
     from vggdeploy.engine.builder import build_engine
     from vggdeploy.engine.profiles import BuildOptions
     from vggdeploy.runtime.tensorrt.sidecar import Sidecar, sidecar_path
 
-    options = BuildOptions(min_scale, max_scale, max_side, batch, image_batch, workspace, tf32, device)
+    options = BuildOptions(min_scale, max_scale, max_side, batch, image_batch, workspace, tf32, device, lean)
     note(f"Building an engine from {file}. This can take minutes.")
     path = build_engine(file, output, options)
     sidecar = Sidecar.read(path)

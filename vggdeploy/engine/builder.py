@@ -149,6 +149,11 @@ def _configure(trt: ModuleType, builder: Any, options: BuildOptions, gpu: driver
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace << 20)
     if not options.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
+    if options.lean:
+        if vendor.is_rtx(trt):
+            raise DeviceError(f"{vendor.release(trt)} has no lean runtime. Install TensorRT itself, or drop --lean.")
+        config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+        config.set_flag(trt.BuilderFlag.EXCLUDE_LEAN_RUNTIME)  # or the plan would carry host code of its own
     if vendor.is_rtx(trt):
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # an engine that allocates can't be captured
         if gpu is not None:

@@ -27,6 +27,7 @@ class BuildOptions:
     workspace: int | None = None  # MiB of scratch memory that a layer may use; default: TensorRT's own limit
     tf32: bool = True
     device: str = "cuda:0"
+    lean: bool = False  # a plan that TensorRT's lean runtime can load
 
     def __post_init__(self) -> None:
         for name in ("min_scale", "max_scale", "max_side", "batch", "image_batch", "workspace"):

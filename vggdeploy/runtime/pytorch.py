@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,7 +55,7 @@ class _ConvRelu(nn.Module):
 
 
 def _fuse_for_cudnn(network: Network) -> Network:
-    modules = network.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    modules: Any = network.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     for place, (layer, following) in enumerate(pairwise(network.manifest.layers)):
         if layer.padding != (0, 0) and following.kind == "relu":
             modules[place], modules[place + 1] = _ConvRelu(modules[place]), nn.Identity()

@@ -73,8 +73,10 @@ class Sidecar:
         words = ["vggdeploy", "build", str(source), "-o", str(engine.with_suffix(".engine"))]
         for name, value in {**self.options, **changes}.items():
             flag = name.replace("_", "-")
-            if value is not None:
-                words += [f"--no-{flag}"] if value is False else [f"--{flag}", str(value)]
+            if isinstance(value, bool):
+                words.append(f"--{flag}" if value else f"--no-{flag}")
+            elif value is not None:
+                words += [f"--{flag}", str(value)]
         return f"Rebuild it with: {shlex.join(words)}"
 
     def read_plan(self, engine: Path) -> bytes:
