@@ -105,7 +105,7 @@ def race(host: Host, work: Path) -> Result:
 
 def compression(host: Host, work: Path) -> Result:
     """Compressed against plain in fp16. With random weights the ranks differ a little from a trained model's."""
-    plain, path, images = vgg16(), work / "compressed.safetensors", generated_images(work, 200)
+    plain, path, images = vgg16(), work / "compressed.safetensors", generated_images(work, 250)
     settings: Result = {"target": "tensorrt", "device": host.device, "min_agreement": 0}
     seconds = time_once(lambda: compress_model(plain, path, images, **settings)) / 1e3
     compressed, entrants = load_model(path), []

@@ -15,7 +15,7 @@ from plots import plot_frontier
 from timing import conditions, print_table, time_in_turn, write_json
 
 from vggdeploy.cli.console import note, run_command
-from vggdeploy.datasets import class_indices, read_samples
+from vggdeploy.datasets import Sample
 from vggdeploy.errors import UsageError
 from vggdeploy.export import exporter
 from vggdeploy.manifest import Manifest
@@ -72,10 +72,10 @@ def race(entrants: Sequence[Contender | Skipped], shapes: Sequence[tuple[int, in
     return {"shapes": keys, "rows": rows, "skipped": skipped}
 
 
-def score(contenders: Sequence[Contender], manifest: Manifest, data: Path, labels: Path | None) -> list[Row]:
+def score(
+    contenders: Sequence[Contender], manifest: Manifest, samples: Sequence[Sample], truths: np.ndarray
+) -> list[Row]:
     """Centre-crop accuracy of the first contender (our fp32) and of each one in a lower precision."""
-    samples = read_samples(data, labels)
-    truths = np.array(class_indices((sample.label for sample in samples), manifest))
     chosen = [contenders[0], *(each for each in contenders if each.precision != "fp32")]
     note(f"Scoring {len(samples)} images")
     batches = (np.stack(centre_crops([sample.path], manifest)) for sample in samples)
@@ -134,7 +134,7 @@ def main(
         }
         if data:
             contenders = [each for each in entrants if isinstance(each, Contender)]
-            report["accuracy"] = score(contenders, network.manifest, data, labels)
+            report["accuracy"] = score(contenders, network.manifest, samples, truths)
     write_json(json_path, report)
     if data:
         plot_frontier(report, json_path.with_suffix(".png"))

@@ -25,10 +25,13 @@ def replacing(path: StrPath) -> Iterator[Path]:
 
 
 def check_output(output: StrPath, suffix: str, *inputs: StrPath) -> Path:
-    """Refuse, before any long work, an output that is misnamed, a folder, or one of the command's inputs."""
+    """Refuse, before any long work, an output that is misnamed, out of reach, or one of the command's inputs."""
     path = Path(output)
     if path.is_dir() or path.suffix != suffix:
         raise UsageError(f"The output must be a file whose name ends in {suffix}, not {path}.")
     if path.exists() and any(Path(given).exists() and path.samefile(given) for given in inputs):
         raise UsageError(f"{path} is also this command's input. Choose another output.")
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise UsageError(f"Can't write {path}: {parent} is not a folder that you may write in. Choose another output.")
     return path

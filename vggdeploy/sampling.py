@@ -1,28 +1,39 @@
 """Splits a folder of unlabelled images into those to fit on and those to judge the result by."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 
 from vggdeploy.datasets import list_images
-from vggdeploy.errors import DataError
+from vggdeploy.errors import DataError, ShapeError
 from vggdeploy.files import StrPath
 from vggdeploy.images import load_image
 from vggdeploy.manifest import Manifest
-from vggdeploy.views import Method, View, render, scaled_size
+from vggdeploy.views import Method, View, check_view_size, render, scaled_size
 
 
-def split_folder(folder: StrPath, least: int, fit: int, held_out: int, seed: int = 0) -> tuple[list[Path], list[Path]]:
+def split_folder(
+    folder: StrPath, least: int, fit: int, held_out: int, seed: int = 0, least_held_out: int = 1
+) -> tuple[list[Path], list[Path]]:
     """Two disjoint random samples, of at most `fit` and `held_out` images. A small folder keeps their ratio."""
     paths = list_images(folder)
     if len(paths) < least:
         raise DataError(f"{folder} holds {len(paths)} images, and at least {least} are needed. Add typical inputs.")
     chosen = random.Random(seed).sample(paths, min(len(paths), fit + held_out))
-    count = max(1, len(chosen) * held_out // (fit + held_out))
+    count = max(least_held_out, len(chosen) * held_out // (fit + held_out))
     return chosen[count:], chosen[:count]
+
+
+def check_images(paths: Iterable[Path], manifest: Manifest) -> None:
+    """Name an unusable file now, and not after minutes of work."""
+    for path in paths:
+        try:
+            check_view_size(scaled_size(load_image(path).size, 2 * manifest.test_scale))
+        except ShapeError as error:
+            raise ShapeError(f"{path}: {error}") from None
 
 
 def centre_crops(paths: Sequence[Path], manifest: Manifest) -> list[np.ndarray]:

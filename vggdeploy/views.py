@@ -83,15 +83,20 @@ def scaled_size(size: Size, scale: int) -> Size:
     return (scale, int(scale * height / width)) if width <= height else (int(scale * width / height), scale)
 
 
+def check_view_size(size: Size) -> None:
+    width, height = size
+    if width * height > MAX_VIEW_PIXELS:
+        raise ShapeError(
+            f"At scale {min(width, height)} this image would be {width}×{height}, over the limit of "
+            f"{MAX_VIEW_PIXELS:,} pixels. Crop it, or use a smaller scale."
+        )
+
+
 def render(image: Image.Image, views: Sequence[View]) -> list[np.ndarray]:
     """Each view as uint8 [H, W, 3]. Views of one scale are read-only windows on one resized copy."""
     resized = {}
     for width, height in {view.size for view in views}:
-        if width * height > MAX_VIEW_PIXELS:
-            raise ShapeError(
-                f"At scale {min(width, height)} this image would be {width}×{height}, over the limit of "
-                f"{MAX_VIEW_PIXELS:,} pixels. Crop it, or use a smaller scale."
-            )
+        check_view_size((width, height))
         resized[width, height] = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
     windows = [resized[view.size][view.box[1] : view.box[3], view.box[0] : view.box[2]] for view in views]
     return [window[:, ::-1] if view.mirror else window for window, view in zip(windows, views, strict=True)]

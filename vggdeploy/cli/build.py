@@ -36,5 +36,7 @@ def build(
     sidecar = Sidecar.read(path)
     note(f"{sidecar.manifest.precision}, {sidecar.plan_bytes / 1e6:.1f} MB, by {sidecar.tensorrt}.")
     note(f"Shapes (batch × height × width): {'; '.join(map(str, sidecar.profiles))}.")
+    if (scale := sidecar.manifest.test_scale) > sidecar.profiles[1].most[1]:
+        note(f"This model's default scale, {scale}, is above --max-scale: run it with --scales or --method center.")
     note(f"Keep {sidecar_path(path).name} beside the engine.")
     print(printable(path))

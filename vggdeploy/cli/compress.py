@@ -13,7 +13,7 @@ from vggdeploy.manifest import Target
 def compress(
     model: options.Model = "vgg16",
     *,
-    calib: Annotated[Path, Option(help="A folder of at least 200 typical images, with no labels.", show_default=False)],
+    calib: Annotated[Path, Option(help="A folder of at least 250 typical images, with no labels.", show_default=False)],
     factor: Annotated[float, Option(help="Divide the arithmetic by this.")] = FACTOR,
     target: options.TargetName = None,
     min_agreement: Annotated[
@@ -50,5 +50,6 @@ def compress(
         f"Fitted on {result.fitted_images} images. On {result.held_out} others, {result.agreement:.1%} of the answers "
         f"agree with the original, and the KL divergence is {result.divergence:.3f}."
     )
-    note(f"Next: vggdeploy export {shlex.quote(str(result.path))} --int8 --calib {shlex.quote(str(calib))}")
+    words = ["vggdeploy", "export", result.path, "--int8", "--calib", calib, "--target", result.target]
+    note(f"Next: {shlex.join(map(str, words))}")
     print(result.path)

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import get_args
 
@@ -19,19 +19,19 @@ from vggdeploy.compress.stages import stages_of, working_copy
 from vggdeploy.compress.statistics import gather
 from vggdeploy.errors import CompressionError, UsageError, require_choice
 from vggdeploy.files import StrPath, check_output
-from vggdeploy.images import load_image
-from vggdeploy.layers import macs
-from vggdeploy.manifest import Target
+from vggdeploy.layers import Layer, macs
+from vggdeploy.manifest import Manifest, Target
 from vggdeploy.models.checkpoint import save_checkpoint
 from vggdeploy.models.folding import fold
 from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
-from vggdeploy.models.placement import has_bf16, torch_device
+from vggdeploy.models.placement import has_bf16, naming_exhaustion, torch_device
 from vggdeploy.progress import Progress, silent, track
 from vggdeploy.runtime.artifacts import default_target
-from vggdeploy.sampling import centre_crops, random_crops, split_folder
+from vggdeploy.sampling import centre_crops, check_images, random_crops, split_folder
 
-LEAST_IMAGES, FIT_IMAGES, HELD_OUT_IMAGES = 200, 3500, 500
+LEAST_IMAGES, FIT_IMAGES, HELD_OUT_IMAGES = 250, 3500, 500
+LEAST_HELD_OUT = 100  # with fewer, chance would decide whether a model passes
 BATCH, STEPS = 8, 400
 STATISTICS_BATCHES, WHITENING_BATCHES, HEAD_BATCHES = 32, 10, 512
 
@@ -39,6 +39,7 @@ STATISTICS_BATCHES, WHITENING_BATCHES, HEAD_BATCHES = 32, 10, 512
 @dataclass(frozen=True)
 class Compression:
     path: Path
+    target: Target
     ranks: dict[str, int]
     gmac: tuple[float, float]  # on a crop, before and after
     parameters: tuple[int, int]
@@ -73,32 +74,40 @@ def compress_model(
     target = target or default_target()
     require_choice("target", target, get_args(Target))
     path = check_output(path, ".safetensors", *([] if isinstance(model, Network) else [model]))
-    fit_paths, held_out = split_folder(calibration, LEAST_IMAGES, FIT_IMAGES, HELD_OUT_IMAGES, seed)
+    fit_paths, held_out = split_folder(calibration, LEAST_IMAGES, FIT_IMAGES, HELD_OUT_IMAGES, seed, LEAST_HELD_OUT)
     where = torch_device(device)
-    original = fold(model if isinstance(model, Network) else load_model(model))
+    given = model if isinstance(model, Network) else load_model(model)
+    original = fold(given)
     if original.manifest.compression:
         raise UsageError("This model is compressed already. Compress its original, with a larger --factor.")
     check_factor(original.manifest, factor, target)
-    for image in track([*fit_paths, *held_out], "Reading the images", progress):
-        load_image(image)  # a bad file should stop the run now, and not after minutes of fitting
+    check_images(track([*fit_paths, *held_out], "Reading the images", progress), original.manifest)
 
     steps = steps or (STEPS if where.type == "cuda" or has_bf16(where) else STEPS // 2)
     crops = map(torch.from_numpy, random_crops(fit_paths, original.manifest, BATCH, seed))
-    with torch.enable_grad():
+    with torch.enable_grad(), naming_exhaustion(where):
         network, ranks = _shrink(original, crops, factor, target, steps, where, seed, progress)
-    agreement, divergence = _compare(original, network, held_out, where, progress)
+        agreement, divergence = _compare(original, network, held_out, where, progress)
     if agreement < min_agreement:
         raise CompressionError(
             f"At a factor of {factor:g}, {agreement:.1%} of the answers on {len(held_out)} held-out images agree with "
-            f"the original, and --min-agreement is {min_agreement:g}. No file was written. Choose a smaller --factor."
+            f"the original, and --min-agreement is {min_agreement:g}. No file was written. "
+            "Choose a smaller --factor, add images, or lower --min-agreement."
         )
     record = {"factor": factor, "target": target, "ranks": ranks, "steps": steps, "seed": seed, "agreement": agreement}
-    network.manifest = replace(network.manifest, compression=record)
-    save_checkpoint(network, path)
+    manifest = replace(network.manifest, layers=_with_dropout(network.manifest, given.manifest), compression=record)
+    save_checkpoint(Network.from_weights(manifest, network.weights()), path)
     side = original.manifest.min_side
     before, after = (macs(each.manifest.layers, side, side) / 1e9 for each in (original, network))
     old, new = (sum(tensor.numel() for tensor in each.parameters()) for each in (original, network))
-    return Compression(path, ranks, (before, after), (old, new), len(fit_paths), len(held_out), agreement, divergence)
+    used = min(len(fit_paths), BATCH * (STATISTICS_BATCHES + WHITENING_BATCHES + steps))
+    return Compression(path, target, ranks, (before, after), (old, new), used, len(held_out), agreement, divergence)
+
+
+def _with_dropout(folded: Manifest, given: Manifest) -> tuple[Layer, ...]:
+    """Put back the dropout that folding removed, for those who train the result further."""
+    after = {before.name: (layer,) for before, layer in pairwise(given.layers) if layer.kind == "dropout"}
+    return tuple(each for layer in folded.layers for each in (layer, *after.get(layer.name, ())))
 
 
 def _shrink(
@@ -114,7 +123,7 @@ def _shrink(
     dtype = torch.bfloat16 if has_bf16(device) else torch.float32
     teacher = working_copy(original, device, dtype)
     first, *body, fc6, fc7, fc8 = stages_of(teacher)  # the first layer reads three channels, and stays whole
-    generator, weights = torch.Generator().manual_seed(seed), original.weights()
+    generator, weights = torch.Generator().manual_seed(seed % 2**63), original.weights()
     inputs = (first(teacher.normalise(batch.to(device)).to(dtype)) for batch in crops)
 
     def take(count: int, stage: str) -> Iterator[Tensor]:

@@ -18,7 +18,7 @@ from vggdeploy.models.loading import load_model
 from vggdeploy.models.network import Network
 from vggdeploy.progress import Progress, silent
 from vggdeploy.runtime.artifacts import default_target
-from vggdeploy.sampling import centre_crops, mixed_views, split_folder
+from vggdeploy.sampling import centre_crops, check_images, mixed_views, split_folder
 
 LEAST_IMAGES, CALIBRATION_IMAGES, HELD_OUT_IMAGES = 8, 128, 64
 
@@ -64,6 +64,7 @@ def export_onnx(
     network = fold(model if isinstance(model, Network) else load_model(model))
     target = (target or default_target()) if precision == "int8" else None
     manifest = replace(network.manifest, precision=precision, target=target, input=input_type)
+    check_images([*split[0], *split[1]], manifest)
     views, held_out = mixed_views(split[0], manifest), centre_crops(split[1], manifest)
     lowering: Lowering
     if precision != "int8":

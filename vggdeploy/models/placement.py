@@ -1,5 +1,8 @@
 """Chooses and checks the device for PyTorch's work."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from vggdeploy.errors import DeviceError
@@ -26,3 +29,11 @@ def has_bf16(device: torch.device) -> bool:
     if hasattr(torch.cpu, "get_capabilities"):
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def naming_exhaustion(device: object) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise DeviceError(f"{device} ran out of memory. Free some, or use --device cpu.") from error

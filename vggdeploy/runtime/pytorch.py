@@ -12,7 +12,7 @@ from vggdeploy.errors import UsageError
 from vggdeploy.manifest import LOGITS, SCORE_MAP
 from vggdeploy.models.folding import fold
 from vggdeploy.models.network import Network
-from vggdeploy.models.placement import torch_device
+from vggdeploy.models.placement import naming_exhaustion, torch_device
 from vggdeploy.runtime.backend import OUTPUTS, batch_for, check_request
 
 
@@ -34,7 +34,8 @@ class TorchBackend:
         if network is None:
             raise UsageError("This model has been closed. Open it again to run it.")
         check_request(self.manifest, images.dtype, images.shape, outputs)
-        scores = network.score_map(torch.from_numpy(np.array(images, order="C")).to(self.device))
+        with naming_exhaustion(self.device):
+            scores = network.score_map(torch.from_numpy(np.array(images, order="C")).to(self.device))
         results = {LOGITS: scores.mean((2, 3)), SCORE_MAP: scores}
         return {name: results[name].contiguous().cpu().numpy() for name in outputs}
 
