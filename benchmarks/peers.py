@@ -1,5 +1,6 @@
 """Times our graphs in turn with the peers, in one process, and compares their answers on labelled images."""
 
+import hashlib
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -109,7 +110,7 @@ def main(
     calib: Annotated[Path | None, typer.Option(help="Images for int8.", show_default="generated ones")] = None,
     data: Annotated[Path | None, typer.Option(help="Labelled images, to compare accuracy too.")] = None,
     labels: Annotated[Path | None, typer.Option(help="The labels file of a flat --data folder.")] = None,
-    work: Annotated[Path | None, typer.Option(help="Keeps the peers' files for runs with the same options.")] = None,
+    work: Annotated[Path | None, typer.Option(help="Keeps the peers' files for later runs.")] = None,
     seconds: Annotated[float, typer.Option(help="Least time to spend on each shape.")] = 30,
     json_path: Annotated[Path, typer.Option("--json")] = Path("out/peers.json"),
 ) -> None:
@@ -118,12 +119,14 @@ def main(
         raise UsageError("Accuracy needs real weights and real calibration images: with --data, give --calib.")
     host, network = Host.best(device), load_model(arch, random_weights=random_weights)
     forms = [load_model(path) for path in compressed or ()]
-    if any(form.manifest.architecture != arch for form in forms) or len({*map(name_of, [network, *forms])}) <= len(
-        forms
-    ):
-        raise UsageError(f"Each --compressed must be a compressed {arch}, with a factor of its own.")
+    kinds = {(each.manifest.architecture, each.manifest.labels) for each in (network, *forms)}
+    if len(kinds) > 1 or len({*map(name_of, [network, *forms])}) <= len(forms):
+        raise UsageError(f"Each --compressed must be made from this {arch}, with a factor of its own.")
+    samples = read_samples(data, labels) if data else []
+    truths = np.array(class_indices((sample.label for sample in samples), network.manifest))
+    key = hashlib.sha256(repr((arch, random_weights, calib and calib.resolve())).encode()).hexdigest()[:12]
     with tempfile.TemporaryDirectory() as scratch:
-        own, kept = Path(scratch), work or Path(scratch)
+        own, kept = Path(scratch), (work or Path(scratch)) / key
         kept.mkdir(parents=True, exist_ok=True)
         entrants = gather([network, *forms], host, not random_weights, calib or generated_images(own), own, kept)
         report = {

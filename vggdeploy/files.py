@@ -31,7 +31,13 @@ def check_output(output: StrPath, suffix: str, *inputs: StrPath) -> Path:
         raise UsageError(f"The output must be a file whose name ends in {suffix}, not {path}.")
     if path.exists() and any(Path(given).exists() and path.samefile(given) for given in inputs):
         raise UsageError(f"{path} is also this command's input. Choose another output.")
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise UsageError(f"Can't write {path}: {parent} is not a folder that you may write in. Choose another output.")
+    nearest_folder(path.parent)
     return path
+
+
+def nearest_folder(path: Path) -> Path:
+    """`path`, or else the closest folder above it that exists. It must be one that can be written in."""
+    nearest = next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"Can't write in {path}: {nearest} is a file, or is read-only. Choose another place.")
+    return nearest

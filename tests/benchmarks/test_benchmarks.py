@@ -55,3 +55,19 @@ def test_the_peers_get_torchvisions_input():
     image = np.random.default_rng(0).integers(0, 256, (5, 7, 3), dtype=np.uint8)
     expected = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(transforms.ToTensor()(image))
     np.testing.assert_allclose(normalised(image[None])[0], expected, atol=1e-5)
+
+
+def test_accuracy_is_paired_with_the_first_contender(network, photos):
+    import peers
+    from contenders import Contender
+
+    from vggdeploy.datasets import Sample
+
+    def entrant(precision, answers):
+        remaining = iter(answers)
+        return Contender("", precision, lambda images: lambda: np.eye(7)[[next(remaining)]])
+
+    samples = [Sample(path, "") for path in sorted(photos.iterdir())[:4]]
+    entrants = [entrant("fp32", [0, 1, 2, 0]), entrant("int8", [0, 1, 5, 6])]
+    rows = peers.score(entrants, network.manifest, samples, np.arange(4))
+    assert [(row["top1"], row["lost"], row["agreement"]) for row in rows] == [(75, 0, 100), (50, 25, 50)]

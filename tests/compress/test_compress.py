@@ -8,6 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from vggdeploy import Classifier, build_engine, compress_model, export_onnx, load_model
+from vggdeploy.compress.compressor import _compare
 from vggdeploy.compress.ranks import choose_ranks
 from vggdeploy.compress.splitting import apply_splits, split_kernel
 from vggdeploy.compress.stages import stages_of
@@ -18,6 +19,7 @@ from vggdeploy.metrics import relative_error
 from vggdeploy.models.architectures import ARCHITECTURES, describe
 from vggdeploy.models.folding import fold
 from vggdeploy.models.network import Network
+from vggdeploy.progress import silent
 from vggdeploy.runtime.tensorrt import vendor
 from vggdeploy.sampling import random_crops
 from vggdeploy.synthetic import scene_batch, write_scenes
@@ -28,8 +30,26 @@ QUICK = {"target": "cpu", "device": "cpu", "min_agreement": 0}
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("calibration")
-    write_scenes(path, 200, short_side=72)
+    write_scenes(path, 250, short_side=72)
     return path
+
+
+@torch.no_grad()
+def opinionated(manifest):
+    """A random net gives every image nearly the same answer. Centred and scaled, its logits depend on the image."""
+    network = Network.random(manifest)
+    logits = network(torch.from_numpy(scene_batch(32, manifest.min_side, manifest.min_side)))
+    scale, fc8 = 2 / logits.std(0), network.layers.fc8
+    fc8.weight *= scale[:, None, None, None]
+    fc8.bias.sub_(logits.mean(0)).mul_(scale)
+    return network
+
+
+def compared(original, folder, change):
+    """Agreement and divergence of a copy whose fc8 has been changed."""
+    weights = {key: change(value) if key.startswith("fc8") else value for key, value in original.weights().items()}
+    other = Network.from_weights(original.manifest, weights)
+    return _compare(original, other, sorted(folder.iterdir())[:100], torch.device("cpu"), silent)
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +121,7 @@ def test_the_result_does_the_arithmetic_that_was_asked_for(result, original):
         counts.append(counter.get_total_flops() / 2e9)
     assert result.gmac == pytest.approx(counts)
     assert 2 <= counts[0] / counts[1] < 2.3
-    assert (result.fitted_images, result.held_out) == (175, 25)
+    assert (result.fitted_images, result.held_out) == (150, 100)
     assert load_model(result.path).manifest.compression["ranks"] == result.ranks
 
 
@@ -148,27 +168,36 @@ def test_the_result_trains_further(result, original, folder, tmp_path):
     main([*options.split(), "--epochs", "1", "--workers", "0", "--device", "cpu"])
     before, after = load_model(result.path), load_model(tmp_path / "run/best.safetensors")
     assert after.manifest.layers == before.manifest.layers
+    assert [layer.name for layer in before.manifest.layers[-6:]] == ["relu6", "drop6", "fc7", "relu7", "drop7", "fc8"]
     assert not torch.equal(after.weights()["conv3_2_v.weight"], before.weights()["conv3_2_v.weight"])
 
 
 @pytest.mark.parametrize("name", [name for name in ARCHITECTURES if name.endswith(("lrn", "c_bn", "19"))])
 def test_other_architectures_compress(name, folder, tmp_path):
-    network = Network.random(describe(name, 3, width=0.25, crop=32))
-    found = compress_model(network, tmp_path / "a.safetensors", folder, factor=1.5, steps=10, **QUICK)
-    assert macs(load_model(found.path).manifest.layers, 32, 32) <= macs(network.manifest.layers, 32, 32) / 1.5
-    assert found.divergence < 0.05
+    network = opinionated(describe(name, 3, width=0.25, crop=32))
+    found = compress_model(network, tmp_path / "a.safetensors", folder, factor=1.3, steps=20, **QUICK)
+    assert macs(load_model(found.path).manifest.layers, 32, 32) <= macs(network.manifest.layers, 32, 32) / 1.3
+    _, blind = compared(network, folder, torch.zeros_like)  # a model that ignores its input
+    assert found.divergence < 0.75 * blind  # random weights have little redundancy to give
 
 
-def test_a_model_that_strays_is_not_written(original, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("vggdeploy.compress.compressor._compare", lambda *_: (0.84, 0.2))
-    with pytest.raises(CompressionError, match=r"84\.0% .* smaller --factor"):
+def test_the_comparison_tells_like_from_unlike(original, folder):
+    original = opinionated(original.manifest)
+    assert compared(original, folder, torch.clone) == (1, 0)
+    agreement, divergence = compared(original, folder, lambda tensor: tensor.roll(1, 0))
+    assert (agreement, divergence > 1) == (0, True)
+
+
+def test_a_model_that_strays_is_not_written(original, folder, tmp_path):
+    original = opinionated(original.manifest)
+    with pytest.raises(CompressionError, match=r"on 100 held-out images .* smaller --factor"):
         compress_model(original, tmp_path / "a.safetensors", folder, factor=2, steps=1, target="cpu")
     assert not list(tmp_path.iterdir())
 
 
 def test_bad_requests_are_refused(original, result, folder, photos, tmp_path):
     out = tmp_path / "a.safetensors"
-    with pytest.raises(DataError, match="48 images, and at least 200"):
+    with pytest.raises(DataError, match="48 images, and at least 250"):
         compress_model(original, out, photos)
     with pytest.raises(UsageError, match="must be above 1"):
         compress_model(original, out, folder, factor=float("nan"))
@@ -178,6 +207,8 @@ def test_bad_requests_are_refused(original, result, folder, photos, tmp_path):
         compress_model(result.path, out, folder)
     with pytest.raises(UsageError, match="also this command's input"):
         compress_model(result.path, result.path, folder)
+    with pytest.raises(UsageError, match="is a file"):
+        compress_model(original, result.path / "a.safetensors", folder)
     shutil.copytree(folder, tmp_path / "damaged")
     (tmp_path / "damaged/cut.jpg").write_text("?")
     with pytest.raises(DataError, match=r"cut\.jpg"):
@@ -188,7 +219,8 @@ def test_the_command(vggdeploy, checkpoint, folder):
     options = "--factor 1.3 --steps 2 --target cpu --min-agreement 0"
     status, out, notes = vggdeploy("compress", checkpoint, "--calib", folder, *options.split())
     assert (status, out) == (0, "narrow-compressed.safetensors\n")
-    assert "On 25 others" in notes
+    assert "On 100 others" in notes
+    assert notes.endswith("--target cpu\n")
 
 
 @pytest.mark.gpu

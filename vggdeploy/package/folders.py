@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vggdeploy.errors import UsageError
+from vggdeploy.files import nearest_folder
 
 
 @contextmanager
@@ -15,9 +16,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     final = path.resolve()
     if final.exists() and (not final.is_dir() or any(final.iterdir())):
         raise UsageError(f"{path} exists, and is not an empty folder. Choose another place, or remove it first.")
-    nearest = next(folder for folder in (final, *final.parents) if folder.exists())
-    if not nearest.is_dir():
-        raise UsageError(f"Can't make {path}, because {nearest} is a file. Choose another place.")
+    nearest = nearest_folder(path)
     draft = nearest / f".{uuid.uuid4().hex[:12]}.partial"
     draft.mkdir()
     try:
