@@ -16,7 +16,7 @@ from plots import plot_frontier
 from timing import conditions, print_table, time_in_turn, write_json
 
 from vggdeploy.cli.console import note, run_command
-from vggdeploy.datasets import Sample
+from vggdeploy.datasets import Sample, class_indices, read_samples
 from vggdeploy.errors import UsageError
 from vggdeploy.export import exporter
 from vggdeploy.manifest import Manifest

@@ -5,6 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.utils.flop_counter import FlopCounterMode
 
 from vggdeploy import Classifier, build_engine, compress_model, export_onnx, load_model
@@ -169,7 +170,9 @@ def test_the_result_trains_further(result, original, folder, tmp_path):
     before, after = load_model(result.path), load_model(tmp_path / "run/best.safetensors")
     assert after.manifest.layers == before.manifest.layers
     assert [layer.name for layer in before.manifest.layers[-6:]] == ["relu6", "drop6", "fc7", "relu7", "drop7", "fc8"]
-    assert not torch.equal(after.weights()["conv3_2_v.weight"], before.weights()["conv3_2_v.weight"])
+    last = load_file(tmp_path / "run/resume.safetensors")["conv3_2_v.weight"]
+    assert 0 < relative_error(last.numpy(), before.weights()["conv3_2_v.weight"].numpy()) < 0.05
+    assert json.loads((tmp_path / "run/metrics.jsonl").read_text())["val_top1"] > 0.8
 
 
 @pytest.mark.parametrize("name", [name for name in ARCHITECTURES if name.endswith(("lrn", "c_bn", "19"))])

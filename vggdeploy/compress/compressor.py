@@ -14,7 +14,7 @@ from torch import Tensor
 from vggdeploy.compress import FACTOR, MIN_AGREEMENT
 from vggdeploy.compress.fitting import fit_stages
 from vggdeploy.compress.ranks import check_factor, choose_ranks, head_rank
-from vggdeploy.compress.splitting import GRADIENT_FLOOR, apply_splits, split_kernel
+from vggdeploy.compress.splitting import GRADIENT_FLOOR, apply_splits, balance, split_kernel
 from vggdeploy.compress.stages import stages_of, working_copy
 from vggdeploy.compress.statistics import gather
 from vggdeploy.errors import CompressionError, UsageError, require_choice
@@ -87,6 +87,7 @@ def compress_model(
     crops = map(torch.from_numpy, random_crops(fit_paths, original.manifest, BATCH, seed))
     with torch.enable_grad(), naming_exhaustion(where):
         network, ranks = _shrink(original, crops, factor, target, steps, where, seed, progress)
+        balance(network)
         agreement, divergence = _compare(original, network, held_out, where, progress)
     if agreement < min_agreement:
         raise CompressionError(

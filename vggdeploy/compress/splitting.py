@@ -2,7 +2,7 @@
 
 Let Mⱼ be the kernel's j-th column, A = L Lᵀ the covariance of the input's columns, and G that of the gradient. The
 eigenvectors U of Lᵀ (Σⱼ Mⱼᵀ G Mⱼ) L give the vertical factor Uᵀ L⁻¹ and the horizontal one Mⱼ L U. With all of them the
-product is the kernel again, and each that is dropped costs its eigenvalue. The inner channels have unit variance, which
+product is the kernel again, and each that is dropped costs its eigenvalue. The inner channels have equal variance, which
 suits int8.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from vggdeploy.compress.stages import FIRST_FACTOR
+from vggdeploy.compress.stages import FIRST_FACTOR, stages_of
 from vggdeploy.compress.statistics import Statistics
 from vggdeploy.layers import Layer
 from vggdeploy.models.network import Network
@@ -64,3 +64,18 @@ def apply_splits(network: Network, splits: Mapping[str, Split], ranks: Mapping[s
         weights[f"{first.name}.bias"] = torch.zeros(rank)
         weights[f"{second.name}.weight"] = split.horizontal[:, :rank].contiguous().clone()
     return Network.from_weights(replace(network.manifest, layers=tuple(layers)), weights)
+
+
+@torch.no_grad()
+def balance(network: Network) -> None:
+    """Give the two factors of each split equal norms, without changing their product.
+
+    SGD moves each factor in proportion to the other's size, so an unequal pair is wrecked by any useful rate.
+    """
+    for stage in stages_of(network):
+        if len(stage.convs) == 2:
+            first, second = stage.convs
+            scale = (second.weight.norm().clamp_min(1e-20) / first.weight.norm().clamp_min(1e-20)).sqrt()
+            for parameter in first.parameters():
+                parameter *= scale
+            second.weight /= scale
