@@ -42,7 +42,7 @@ OPTIONS: dict[str, list[tuple[str, type, str, str]]] = {
         ("warmup", int, "N", "steps over which the rate rises (an epoch, at most 500)"),
         ("momentum", float, "F", "of SGD (0.9)"),
         ("weight-decay", float, "F", "L2 penalty (0.0005)"),
-        ("dropout", float, "F", "after fc6 and fc7 (0.5)"),
+        ("dropout", float, "F", "after fc6 and fc7 (0.5; 0 with a teacher)"),
         ("clip", float, "F", "greatest norm of the gradient; 0 for no limit (5 with looks-linear, else 0)"),
         ("seed", int, "N", "decides the weights, split, order, crops and dropout (0)"),
     ],

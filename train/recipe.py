@@ -115,7 +115,8 @@ class Recipe:
                     raise UsageError(f"{flag(name)} {reason}.")
         defaults: dict[str, Any] = FINE_TUNING if tuning else {} if given.get("data") else DEMO
         guard = LOOKS_LINEAR if not tuning and given.get("init", cls.init) == "looks-linear" else {}
-        return cls(**{**guard, **defaults, **given})
+        taught = {"dropout": 0.0} if given.get("teacher") else {}  # the teacher answers without it
+        return cls(**{**guard, **defaults, **taught, **given})
 
     def resumed(self, given: Mapping[str, Any], folder: object) -> "Recipe":
         """This saved recipe with the options of a `--resume` command."""
