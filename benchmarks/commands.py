@@ -1,5 +1,6 @@
 """Times whole processes, as users meet them: start-up, export beside the stock route, and evaluation."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -26,8 +27,8 @@ torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), sys.argv[1], dynamo=sys
 """
 
 
-def python(*arguments: object) -> None:
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+def python(*arguments: object) -> bytes:
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True).stdout
 
 
 vggdeploy = partial(python, "-m", "vggdeploy")
@@ -42,10 +43,11 @@ def evaluation_share(artifact: Path, data: Path, labels: Path | None, name: str)
         arrays = [array for image in images for array in render(image, method.views(image.size))]
         network_ms += sum(time_once(partial(backend.run, batch, [LOGITS])) for _, batch in in_batches(backend, arrays))
     arguments = ["evaluate", artifact, data, "--method", name, *(["--labels", labels] if labels else [])]
-    whole_ms = time_once(lambda: vggdeploy(*arguments))
+    printed: list[bytes] = []
+    whole_ms = time_once(lambda: printed.append(vggdeploy(*arguments, "--json")))
     return {
         "method": name,
-        "images": len(samples),
+        "result": json.loads(printed[0]),
         "network_ms": network_ms,
         "whole_ms": whole_ms,
         "share": network_ms / whole_ms,

@@ -2,8 +2,8 @@
 
 Let Mⱼ be the kernel's j-th column, A = L Lᵀ the covariance of the input's columns, and G that of the gradient. The
 eigenvectors U of Lᵀ (Σⱼ Mⱼᵀ G Mⱼ) L give the vertical factor Uᵀ L⁻¹ and the horizontal one Mⱼ L U. With all of them the
-product is the kernel again, and each that is dropped costs its eigenvalue. The inner channels have equal variance, which
-suits int8.
+product is the kernel again, and each that is dropped costs its eigenvalue. The inner channels have equal variance,
+which suits int8.
 """
 
 from collections.abc import Mapping
