@@ -15,7 +15,8 @@ from torch.nn import functional
 
 from vggdeploy.compress.optimiser import WhitenedAdam
 from vggdeploy.compress.stages import Stage
-from vggdeploy.compress.statistics import Moment, noise_like, sample_windows
+from vggdeploy.compress.statistics import Moment, noise_like
+from vggdeploy.models.windows import sample_windows
 
 # A step's size, as a share of the stage's remaining error, on the last and smallest maps. A larger map holds more
 # examples, and takes larger steps.

@@ -2,8 +2,7 @@
 
 Let Mⱼ be the kernel's j-th column, A = L Lᵀ the covariance of the input's columns, and G that of the gradient. The
 eigenvectors U of Lᵀ (Σⱼ Mⱼᵀ G Mⱼ) L give the vertical factor Uᵀ L⁻¹ and the horizontal one Mⱼ L U. With all of them the
-product is the kernel again, and each that is dropped costs its eigenvalue. The inner channels have equal variance,
-which suits int8.
+product is the kernel again, and each that is dropped costs its eigenvalue. The inner channels have unit variance.
 """
 
 from collections.abc import Mapping
@@ -68,14 +67,20 @@ def apply_splits(network: Network, splits: Mapping[str, Split], ranks: Mapping[s
 
 @torch.no_grad()
 def balance(network: Network) -> None:
-    """Give the two factors of each split equal norms, without changing their product.
+    """Rescale the inner channels of each split, without changing the product of its factors.
 
-    SGD moves each factor in proportion to the other's size, so an unequal pair is wrecked by any useful rate.
+    In int8 a weak channel is drowned either as an activation or in the second factor's weights, so each gets the square
+    root of its strength in both. And SGD moves each factor in proportion to the other's size, so their norms are made
+    equal.
     """
     for stage in stages_of(network):
         if len(stage.convs) == 2:
             first, second = stage.convs
-            scale = (second.weight.norm().clamp_min(1e-20) / first.weight.norm().clamp_min(1e-20)).sqrt()
-            for parameter in first.parameters():
-                parameter *= scale
-            second.weight /= scale
+            assert first.bias is not None
+            strength = second.weight.square().sum((0, 2, 3)).sqrt()
+            scale = (strength + 1e-6 * strength.max() + 1e-20).sqrt()
+            norms = (second.weight / scale[:, None, None]).norm(), (first.weight * scale[:, None, None, None]).norm()
+            scale *= ((norms[0] + 1e-20) / (norms[1] + 1e-20)).sqrt()
+            first.weight *= scale[:, None, None, None]
+            first.bias *= scale
+            second.weight /= scale[:, None, None]

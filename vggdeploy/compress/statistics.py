@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from vggdeploy.compress.stages import Stage
+from vggdeploy.models.windows import sample_windows
 
-WINDOWS_AN_IMAGE = 256
 # A confident answer has almost no gradient. Softening lets every image count, and its runners-up too.
 TEMPERATURE = 2.0
 
@@ -65,15 +64,6 @@ def gather(
             own.at_conv.add(next(gradients).movedim(1, 3))
             own.at_end.add(next(gradients).movedim(1, 3))
     return dict(found)
-
-
-def sample_windows(x: Tensor, kernel: Sequence[int], padding: Sequence[int], generator: torch.Generator) -> Tensor:
-    """Rows that a convolution would read, in the order of its flattened weight."""
-    padded = functional.pad(x.detach(), (padding[1], padding[1], padding[0], padding[0])).movedim(1, 3)
-    windows = padded.unfold(1, kernel[0], 1).unfold(2, kernel[1], 1)
-    places = windows.shape[:3]
-    chosen = torch.randperm(places.numel(), generator=generator)[: WINDOWS_AN_IMAGE * len(x)]
-    return windows[torch.unravel_index(chosen.to(x.device), places)].flatten(1)
 
 
 def noise_like(x: Tensor, generator: torch.Generator) -> Tensor:

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 
 from vggdeploy.models.network import Network
+from vggdeploy.models.windows import sample_windows
 from vggdeploy.progress import Progress, silent, track
 
 VALUES_AN_IMAGE = 8192  # sampled from each tensor
 # The largest activations carry the answer, so clipping them hurts more than their squared error says.
 CLIPPING_COST = 32.0
+# Longer windows would take more time than all the rest, and have too few samples. Every split factor is shorter.
+LONGEST_WINDOW = 2048
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Activation:
 
     values: np.ndarray  # a uniform sample
     channel_means: np.ndarray
+    moment: np.ndarray | None  # the sum of w wᵀ over sampled windows w of a convolution, if they are short enough
 
     def clipped_range(self, steps: int, symmetric: bool) -> tuple[float, float]:
         """The range, holding zero, whose `steps` equal steps give the least error: rounding against clipping."""
@@ -45,6 +49,7 @@ def calibrate(network: Network, views: Sequence[np.ndarray], progress: Progress 
     """The input of each convolution and LRN of a folded network."""
     generator = torch.Generator().manual_seed(0)
     values, means = defaultdict(list), defaultdict(list)
+    moments: dict[str, np.ndarray] = {}
     for view in track(views, "Calibrating", progress):
         x = network.normalise(torch.from_numpy(view[None].copy()))
         for layer, module in zip(network.manifest.layers, network.layers, strict=True):
@@ -55,5 +60,11 @@ def calibrate(network: Network, views: Sequence[np.ndarray], progress: Progress 
                     flat = flat[torch.randint(len(flat), (VALUES_AN_IMAGE,), generator=generator)]
                 values[layer.name].append(flat.numpy().copy())
                 means[layer.name].append(rows.mean(0).numpy())
+            if layer.padding != (0, 0) and x.shape[1] * layer.kernel[0] * layer.kernel[1] <= LONGEST_WINDOW:
+                windows = sample_windows(x, layer.kernel, layer.padding, generator)
+                moments[layer.name] = moments.get(layer.name, 0) + (windows.T @ windows).numpy()
             x = module(x)
-    return {name: Activation(np.concatenate(values[name]), np.mean(means[name], axis=0)) for name in values}
+    return {
+        name: Activation(np.concatenate(values[name]), np.mean(means[name], axis=0), moments.get(name))
+        for name in values
+    }

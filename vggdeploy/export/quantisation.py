@@ -6,6 +6,7 @@ import numpy as np
 
 from vggdeploy.export.calibration import Activation
 from vggdeploy.export.lowering import Lowering
+from vggdeploy.export.rounding import round_with_feedback
 from vggdeploy.layers import Layer
 from vggdeploy.manifest import Manifest
 from vggdeploy.models.network import Network
@@ -35,7 +36,10 @@ class Int8Lowering(Lowering):
         if self.half:
             scale = scale.astype(np.float16).astype(np.float32)
         exact = weight / scale[:, None, None, None]
-        whole = np.rint(exact).clip(-self.weight_limit, self.weight_limit).astype(np.int8)
+        if (moment := self.activations[layer.name].moment) is None:
+            whole = np.rint(exact).clip(-self.weight_limit, self.weight_limit).astype(np.int8)
+        else:
+            whole = round_with_feedback(exact.reshape(len(exact), -1), moment, self.weight_limit).reshape(exact.shape)
         exact -= whole
         drift = exact.reshape(len(exact), -1) @ np.repeat(means, layer.kernel[0] * layer.kernel[1])
         return whole, scale, bias + scale * drift
