@@ -27,7 +27,7 @@ from train.prepare import Run, new_run
 from train.recipe import Recipe
 from train.step import Trainer
 from train.world import World, join
-from vggdeploy.cli.console import note, run_command
+from vggdeploy.cli.console import note, prefer_huge_pages, run_command
 from vggdeploy.errors import UsageError
 from vggdeploy.models.architectures import describe
 from vggdeploy.models.network import Network
@@ -194,8 +194,8 @@ def _subset(source: Path | None, folder: Path, count: int) -> None:
         paths = write_scenes(folder / "scenes", min(count, 64))
     elif not (paths := sorted(path for path in source.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))):
         raise UsageError(f"No JPEG files under {source}. Check --data, or leave it out to use generated ones.")
-    for number in range(count):
-        link = folder / "train" / "ab"[number % 2] / f"{number}.jpg"
+    for part, number in [*(("train", number) for number in range(count)), ("val", 0), ("val", 1)]:
+        link = folder / part / "ab"[number % 2] / f"{number}.jpg"
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(paths[number * len(paths) // count].resolve())
 
@@ -212,6 +212,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
 
+    prefer_huge_pages()  # as the training command does; the plain loops gain from it too
     rows = []
     with join(options.device) as world, tempfile.TemporaryDirectory() as scratch:
         batch = options.batch or _default_batch(world)
@@ -219,7 +220,7 @@ def main() -> None:
 
         def prepare(name: str, count: int) -> tuple[Run, Path]:
             _subset(options.data, root := Path(scratch, name), count)
-            given = {"arch": ARCH, "data": str(root), "val": str(root / "train"), "batch": batch, "lr": RATE}
+            given = {"arch": ARCH, "data": str(root), "batch": batch, "lr": RATE}
             return new_run({**given, "scale": "{}-{}".format(*JITTER)}, root / "out", world), root / "train"
 
         if "loader" in options.parts:

@@ -38,14 +38,15 @@ class Trainer:
                 module.p = recipe.dropout
 
         self.parameters = {name: value for name, value in network.layers.named_parameters() if value.requires_grad}
+        # The optimiser gets views in memory order: given channels-last, the CPU's fused kernel copies each gradient.
+        self.views = [_memory_order(value.detach()) for value in self.parameters.values()]
         self.optimizer = torch.optim.SGD(
-            self.parameters.values(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True
+            self.views, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True
         )
-        # Made now, in each weight's own memory order: the fused kernel walks them side by side, and would leave
-        # them unset if fp16 overflowed in the first step.
+        # Made now, since the fused kernel would leave them unset if fp16 overflowed in the first step.
         self.momentum = {name: torch.zeros_like(value) for name, value in self.parameters.items()}
-        for name, value in self.parameters.items():
-            self.optimizer.state[value]["momentum_buffer"] = self.momentum[name]
+        for view, buffer in zip(self.views, self.momentum.values(), strict=True):
+            self.optimizer.state[view]["momentum_buffer"] = _memory_order(buffer)
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=hardware.precision == "fp16")
 
         self.parallel = DistributedDataParallel(network, gradient_as_bucket_view=True) if world.size > 1 else None
@@ -77,9 +78,11 @@ class Trainer:
 
     def update(self, rate: float) -> None:
         self.optimizer.param_groups[0]["lr"] = rate
+        for view, value in zip(self.views, self.parameters.values(), strict=True):
+            view.grad, value.grad = None if value.grad is None else _memory_order(value.grad), None
         if self.recipe.clip:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.parameters.values(), self.recipe.clip)
+            nn.utils.clip_grad_norm_(self.views, self.recipe.clip)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -101,6 +104,10 @@ def divergence(logits: Tensor, teacher_logits: Tensor) -> Tensor:
     """KL(teacher ‖ student) of each row."""
     ours, theirs = logits.log_softmax(1), teacher_logits.log_softmax(1)
     return (theirs.exp() * (theirs - ours)).sum(1)
+
+
+def _memory_order(tensor: Tensor) -> Tensor:
+    return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
 
 
 def _place(network: Network, device: torch.device) -> Network:
