@@ -121,4 +121,4 @@ def test_data_that_is_mostly_unreadable_stops_the_run(refused, tiny, tints, tmp_
     root = shutil.copytree(tints, tmp_path / "data")
     for path in sorted(root.glob("train/*/*"))[:20]:
         path.write_bytes(b"")
-    assert "Only 10 of this epoch's 30" in refused("run", *tiny, "--data", root, "--batch", 10)
+    assert "Only 10 of the last 30" in refused("run", *tiny, "--data", root, "--batch", 10)
