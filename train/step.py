@@ -72,6 +72,8 @@ class Trainer:
                 loss = functional.cross_entropy(logits, targets, self.class_weights, reduction="sum")
             else:
                 loss, targets = (divergence(logits, taught) * readable).sum(), taught.argmax(1)
+            # The last step's gradients are freed only now, so that the new ones take over pages that are still mapped.
+            self.optimizer.zero_grad()
             # DistributedDataParallel averages over processes, and we want the mean over images.
             self.scaler.scale(loss * (self.world.size / self.recipe.batch)).backward()
         return torch.stack([loss.detach(), ((logits.argmax(1) == targets) & readable).sum(), readable.sum()])
@@ -85,7 +87,6 @@ class Trainer:
             nn.utils.clip_grad_norm_(self.views, self.recipe.clip)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
 
     def restore(self, momentum: Mapping[str, Tensor], scaler: dict[str, Any]) -> None:
         for name, buffer in self.momentum.items():
